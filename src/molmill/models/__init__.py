@@ -1,0 +1,1 @@
+"""The model kinds and the model file."""

@@ -1,0 +1,1 @@
+"""Shards, manifests, atomic writes and the gathered training set."""

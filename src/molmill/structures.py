@@ -1,0 +1,191 @@
+"""The one currency of molmill: a ragged batch of structures."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from numbers import Real
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from molmill.errors import MolmillError
+
+if TYPE_CHECKING:
+    from ase import Atoms
+
+StructuresLike: TypeAlias = "Structures | Atoms | Iterable[Atoms]"
+
+PER_STRUCTURE = ("ids", "names", "charges", "cells", "pbc")
+PER_ATOM = ("numbers", "positions")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Structures:
+    """Structures with their atoms laid end to end: structure i owns atoms `offsets[i]:offsets[i + 1]`.
+
+    Lengths are in Å and charges in e. A missing value of a field is NaN.
+    """
+
+    offsets: np.ndarray  # (structures + 1,) int64
+    numbers: np.ndarray  # (atoms,) uint8, atomic numbers
+    positions: np.ndarray  # (atoms, 3) float64
+    ids: np.ndarray  # (structures,) int64, the 0-based position in the input
+    names: np.ndarray  # (structures,) str objects
+    charges: np.ndarray  # (structures,) float64, the total charge
+    cells: np.ndarray  # (structures, 3, 3) float64, a cell vector a row
+    pbc: np.ndarray  # (structures, 3) bool
+    fields: dict[str, np.ndarray] = field(default_factory=dict)  # each (structures,) float64
+    atom_fields: dict[str, np.ndarray] = field(default_factory=dict)  # each (atoms,) float64
+    tags: dict[str, np.ndarray] = field(default_factory=dict)  # each (structures,) str objects, "" where missing
+    units: dict[str, str] = field(default_factory=dict)  # only for fields whose unit is known
+
+    @classmethod
+    def from_arrays(cls, sizes: Any, numbers: Any, positions: Any, **given: Any) -> Structures:
+        """Build a batch from atom counts and flat arrays. What is not given is neutral, unnamed and not periodic."""
+        count = len(sizes)
+        return cls(
+            offsets=np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)]),
+            numbers=np.ascontiguousarray(numbers, np.uint8),
+            positions=np.ascontiguousarray(positions, np.float64).reshape(-1, 3),
+            ids=np.asarray(given.pop("ids", np.arange(count)), np.int64),
+            names=np.asarray(given.pop("names", [""] * count), object),
+            charges=np.asarray(given.pop("charges", np.zeros(count)), np.float64),
+            cells=np.asarray(given.pop("cells", np.zeros((count, 9))), np.float64).reshape(-1, 3, 3),
+            pbc=np.asarray(given.pop("pbc", np.zeros((count, 3))), bool).reshape(-1, 3),
+            **given,
+        )
+
+    @classmethod
+    def from_ase(cls, images: Atoms | Iterable[Atoms]) -> Structures:
+        """Convert one `ase.Atoms` or many. Numbers in `info` and per-atom columns in `arrays` become fields."""
+        from ase import Atoms
+
+        frames = [images] if isinstance(images, Atoms) else list(images)
+        if not all(isinstance(frame, Atoms) for frame in frames):
+            raise TypeError("expected molmill.Structures, an ase.Atoms or a list of them")
+        sizes = [len(frame) for frame in frames]
+        fields = [{k: v for k, v in frame.info.items() if isinstance(v, Real) and k != "charge"} for frame in frames]
+        columns = [{k: v for k, v in f.arrays.items() if v.ndim == 1 and v.dtype.kind == "f"} for f in frames]
+        return cls.from_arrays(
+            sizes,
+            np.concatenate([np.empty(0), *(frame.numbers for frame in frames)]),
+            np.concatenate([np.empty((0, 3)), *(frame.positions for frame in frames)]),
+            names=[str(frame.info.get("name", "")) for frame in frames],
+            charges=[frame.info.get("charge", 0.0) for frame in frames],
+            cells=[frame.cell.array for frame in frames],
+            pbc=[frame.pbc for frame in frames],
+            fields=stack_values(fields, np.nan),
+            atom_fields=stack_columns(columns, sizes, np.nan),
+        )
+
+    def to_ase(self) -> list[Atoms]:
+        """Convert to one `ase.Atoms` a structure, with the fields in `info` and `arrays`."""
+        from ase import Atoms
+
+        frames = []
+        for index in range(len(self)):
+            atoms = slice(self.offsets[index], self.offsets[index + 1])
+            frame = Atoms(self.numbers[atoms], self.positions[atoms], cell=self.cells[index], pbc=self.pbc[index])
+            frame.info.update({k: float(v[index]) for k, v in self.fields.items() if not np.isnan(v[index])})
+            frame.info.update({k: v[index] for k, v in {**self.tags, "name": self.names}.items() if v[index]})
+            frame.info["charge"] = float(self.charges[index])
+            frame.arrays.update({k: v[atoms].copy() for k, v in self.atom_fields.items()})
+            frames.append(frame)
+        return frames
+
+    @classmethod
+    def concatenate(cls, batches: Sequence[Structures]) -> Structures:
+        """Join batches end to end. A field that some of them lack is missing there."""
+        if not batches:
+            return cls.from_arrays([], [], [])
+        counts = [len(batch) for batch in batches]
+        return cls.from_arrays(
+            np.concatenate([batch.sizes for batch in batches]),
+            **{name: np.concatenate([getattr(batch, name) for batch in batches]) for name in PER_STRUCTURE + PER_ATOM},
+            fields=stack_columns([batch.fields for batch in batches], counts, np.nan),
+            atom_fields=stack_columns([b.atom_fields for b in batches], [len(b.numbers) for b in batches], np.nan),
+            tags=stack_columns([batch.tags for batch in batches], counts, ""),
+            units={name: unit for batch in batches for name, unit in batch.units.items()},
+        )
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """The number of atoms in each structure."""
+        return np.diff(self.offsets)
+
+    @property
+    def owners(self) -> np.ndarray:
+        """For each atom, the index of its structure in this batch."""
+        return np.repeat(np.arange(len(self)), self.sizes)
+
+    @property
+    def atom_indices(self) -> np.ndarray:
+        """For each atom, its 0-based position in its structure."""
+        return np.arange(len(self.numbers)) - np.repeat(self.offsets[:-1], self.sizes)
+
+    def sum_by_structure(self, values: np.ndarray) -> np.ndarray:
+        """Sum (atoms,) values over each structure."""
+        return np.bincount(self.owners, values, len(self))
+
+    def describe(self, index: int) -> str:
+        """Name a structure of this batch for a message."""
+        return f"structure {self.ids[index]}" + (f" ({self.names[index]})" if self.names[index] else "")
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __iter__(self) -> Iterator[Structures]:
+        return (self[index] for index in range(len(self)))
+
+    def __getitem__(self, selection: Any) -> Structures:
+        """Take an index, a slice, a mask or a list of indices. The result is always a batch."""
+        starts = np.atleast_1d(self.offsets[:-1][selection])
+        sizes = np.atleast_1d(self.offsets[1:][selection]) - starts
+        rows = [selection] if isinstance(selection, int | np.integer) else selection
+        atoms = np.arange(sizes.sum()) + np.repeat(starts - (np.cumsum(sizes) - sizes), sizes)
+        return self.from_arrays(
+            sizes,
+            **{name: getattr(self, name)[atoms] for name in PER_ATOM},
+            **{name: getattr(self, name)[rows] for name in PER_STRUCTURE},
+            fields={name: values[rows] for name, values in self.fields.items()},
+            atom_fields={name: values[atoms] for name, values in self.atom_fields.items()},
+            tags={name: values[rows] for name, values in self.tags.items()},
+            units=self.units,
+        )
+
+    def __repr__(self) -> str:
+        return f"Structures({len(self)} structures, {len(self.numbers)} atoms, fields={[*self.fields, *self.atom_fields]})"
+
+
+def as_structures(structures: StructuresLike) -> Structures:
+    """Accept what the Python interface accepts, and refuse atoms that no method can place."""
+    batch = structures if isinstance(structures, Structures) else Structures.from_ase(structures)
+    if not np.isfinite(batch.positions).all():
+        atom = np.flatnonzero(~np.isfinite(batch.positions).all(axis=1))[0]
+        raise MolmillError(f"{batch.describe(batch.owners[atom])}: a coordinate is not a finite number")
+    if not batch.numbers.all():
+        raise MolmillError(f"{batch.describe(batch.owners[batch.numbers.argmin()])}: an atom has no element")
+    return batch
+
+
+def stack_values(rows: Sequence[dict[str, Any]], missing: float | str) -> dict[str, np.ndarray]:
+    """Turn a mapping for each structure into an array for each name."""
+    dtype = object if isinstance(missing, str) else np.float64
+    names = dict.fromkeys(name for row in rows for name in row)
+    return {name: np.array([row.get(name, missing) for row in rows], dtype) for name in names}
+
+
+def stack_columns(
+    parts: Sequence[dict[str, np.ndarray]], lengths: Sequence[int], missing: float | str
+) -> dict[str, np.ndarray]:
+    """Join the columns of several parts, filling in for the parts that lack one."""
+    dtype = object if isinstance(missing, str) else np.float64
+    names = dict.fromkeys(name for part in parts for name in part)
+    return {
+        name: np.concatenate(
+            [p[name] if name in p else np.full(n, missing, dtype) for p, n in zip(parts, lengths, strict=True)],
+            dtype=dtype,
+        )
+        for name in names
+    }

@@ -1,0 +1,1 @@
+"""Splits, the training loop, checkpoints and metrics."""
