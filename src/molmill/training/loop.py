@@ -1,0 +1,96 @@
+"""The one training loop: steps, the learning log, checkpoints, and stopping when asked.
+
+The batch, the noise and the learning rate are functions of the step number. So the step number is the place in both the
+data and the schedule, and a fit may resume on any number of ranks.
+"""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+import torch
+
+from molmill.errors import InterruptionError, MolmillError
+from molmill.parallel.team import Team
+from molmill.training import checkpoints
+
+HISTORY = ("step", "epoch", "loss", "learning_rate")  # the columns of the learning log
+HISTORY_ROWS = 500  # at most; each has the mean loss since the row before
+
+
+@dataclass(frozen=True)
+class Session:
+    """Where and with whom a fit runs. `Session()` is one process on the CPU, without checkpoints."""
+
+    checkpoint: Path | None = None  # written by rank 0, and left for the caller to delete
+    key: str = ""  # identifies the data and the settings; a checkpoint with another key is ignored
+    team: Team = field(default_factory=Team)
+    stop: Callable[[], bool] = lambda: False  # asked before every step
+    progress: Callable[[int, int], None] = lambda step, total: None  # told at the start and at each row of the log
+    checkpoint_seconds: float = 30.0
+
+
+class Learner(Protocol):
+    """A network with its data and its optimiser. Its state is the same on every rank of the team."""
+
+    def step(self, step: int) -> tuple[torch.Tensor, float]:
+        """Learn from the global batch of this 0-based step. Return that batch's loss and the learning rate."""
+
+    def state(self) -> dict[str, torch.Tensor]:
+        """Return the weights, optimiser and averages as live tensors: a checkpoint is restored by copying into them."""
+
+
+def train(learner: Learner, session: Session, steps: int, steps_per_epoch: int, settings: str = "") -> np.ndarray:
+    """Take the steps that are still missing, and return the whole learning log, with the columns `HISTORY`.
+
+    `settings` joins the session's key. If any rank is asked to stop, all raise InterruptionError after a checkpoint.
+    """
+    team = session.team
+    team.claim_device()
+    path = session.checkpoint if team.rank == 0 else None
+    interval = math.ceil(steps / HISTORY_ROWS)
+    history = torch.zeros(math.ceil(steps / interval), len(HISTORY), dtype=torch.float64)
+    losses = torch.zeros((), device=team.device)
+    done = torch.zeros((), dtype=torch.int64)
+    state = {"history": history, "losses": losses, "done": done}
+    state |= {f"learner.{name}": tensor.detach() for name, tensor in learner.state().items()}
+    key = repr((session.key, settings, steps, steps_per_epoch, [(name, t.shape) for name, t in state.items()]))
+
+    def save() -> None:
+        if path:
+            checkpoints.write(path, key, _pack(state))
+
+    # All start from rank 0's state: nodes can see different versions of a file, and processors round differently.
+    body = team.broadcast((path and checkpoints.read(path, key)) or _pack(state))
+    for name, array in checkpoints.unpack(body).items():
+        state[name].copy_(torch.from_numpy(array))
+    session.progress(int(done), steps)
+    saved = time.monotonic()
+    for step in range(int(done), steps):
+        if team.any(session.stop()):
+            save()
+            team.any(True)  # a rank that left before the checkpoint was whole could get rank 0 killed
+            raise InterruptionError(f"training stopped at step {step} of {steps}")
+        if time.monotonic() - saved >= session.checkpoint_seconds:
+            save()
+            saved = time.monotonic()
+        loss, rate = learner.step(step)
+        losses += loss
+        done += 1
+        row, place = divmod(step, interval)
+        if place + 1 == interval or step + 1 == steps:
+            mean = float(losses) / (place + 1)
+            if not math.isfinite(mean):
+                raise MolmillError(f"training diverged by step {step + 1}; look for extreme labels or geometries")
+            history[row] = torch.from_numpy(np.array([step + 1, (step + 1) / steps_per_epoch, mean, rate]))
+            losses.zero_()
+            session.progress(step + 1, steps)
+    return history.numpy()
+
+
+def _pack(state: dict[str, torch.Tensor]) -> bytes:
+    return checkpoints.pack({name: tensor.cpu().numpy() for name, tensor in state.items()})
