@@ -161,5 +161,10 @@ def fit(
 
 
 def split_pays(recipe: Recipe, ranks: int, nodes: int, gpus: int) -> bool:
-    """Whether one fit is faster split over the ranks than on one of them with all of its node's cores as threads."""
+    """Whether one fit is faster split over the ranks than on one of them with all of its node's cores as threads.
+
+    It is not, for either recipe: the batch is so small that exchanging the gradients takes longer than the work it
+    shares out. On two cores, two ranks take 12 ms for a step of the fast recipe and 10 ms for one of the paper's, and
+    two threads take 7.5 and 3.3 ms. A link between nodes is slower still, and a GPU has less work to share.
+    """
     return False

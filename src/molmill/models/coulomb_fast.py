@@ -25,8 +25,8 @@ DECAY = 4.0  # weight decay times the peak rate times the steps, so that a fit o
 
 
 def default_steps(rows: int, steps_per_epoch: int) -> int:
-    """80 epochs, but fewer above 5,000 rows, and at least 300 steps."""
-    return max(300, round(steps_per_epoch * max(10, 80 * min(1, math.sqrt(5000 / rows)))))
+    """60 epochs, but fewer above 5,000 rows, and at least 300 steps."""
+    return max(300, round(steps_per_epoch * max(10, 60 * min(1, math.sqrt(5000 / rows)))))
 
 
 def activations(
@@ -67,10 +67,10 @@ class Fit:
         rows, team = self.batches[step], self.team
         labels = (subtract(self.baseline, rows) / self.spread)[team.share(len(rows.targets))]
         wanted = torch.from_numpy(labels.astype(np.float32)).to(team.device)
-        inputs = self.binariser.present(rows, team, self.seed, step) @ self.whitening
+        inputs = self.binariser.present({step: rows}, team, self.seed) @ self.whitening
         outputs = activations(inputs, self.weights, self.biases, team.fast_bf16)[-1]
         errors = (outputs - wanted.nan_to_num()).abs() * ~wanted.isnan()
-        loss = errors.sum() / max(1, np.count_nonzero(~np.isnan(rows.targets)))
+        loss = errors.sum() / max(1, int(np.count_nonzero(~np.isnan(rows.targets))))
         gradients, loss = list(torch.autograd.grad(loss, self.parameters)), loss.detach()
         team.add_up([loss, *gradients])
         return loss, gradients

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,7 +18,8 @@ from molmill.training.examples import Examples, Rows
 
 SAMPLE_ROWS = 4096  # random matrices that choose and scale the inputs
 SAMPLE_ENTRIES = 1 << 24
-MAX_COMPONENTS = 4096  # thresholds off the diagonal; beyond that, those of the largest entries are spaced more widely
+MAX_COMPONENTS = 4096  # the largest entries get wider thresholds, and the least varying go, to stay within it
+MAX_COPIES = 400  # that a merged component counts as, or one iodine atom would outweigh all the geometry
 MIN_SPREAD = 0.05  # a component varies if its deviation is this share of the largest
 MAX_PAIRS = 64  # the commonest pairs of elements get pooled components
 POOL_LEVELS, POOL_STEP = 64, 1 / 60  # thresholds on M_IJ / (Z_I Z_J), and their spacing in 1/bohr
@@ -44,8 +46,8 @@ class Binariser:
     def __call__(self, matrices: Tensor, noise: Tensor) -> Tensor:
         """Turn (rows, size, size) matrices and (rows or 1, draws, size) noise into (rows, draws, inputs) float32."""
         values = _random_entries(matrices, noise, self.first, self.second).float()
-        inputs = values.flatten(0, 1).index_select(1, self.entries).sub_(self.thresholds).mul_(self.slopes).sigmoid_()
-        inputs = inputs.unflatten(0, values.shape[:2])
+        inputs = values.gather(2, self.entries.expand(*values.shape[:2], -1))
+        inputs.sub_(self.thresholds).mul_(self.slopes).sigmoid_()
         if len(self.pooled):
             counts = _count_pairs(matrices.float(), self.pairs).flatten(1).index_select(1, self.pooled)
             inputs = torch.cat([inputs, counts[:, None].expand(-1, values.shape[1], -1)], dim=2)
@@ -54,12 +56,15 @@ class Binariser:
     def to(self, device: torch.device) -> Binariser:
         return Binariser(**{name: tensor.to(device) for name, tensor in vars(self).items()})
 
-    def present(self, rows: Rows, team: Team, seed: int, step: int) -> Tensor:
-        """Return the (rows, inputs) of this rank's share of a batch, as that step's random matrices."""
-        share = team.share(len(rows.inputs))
-        matrices = square(rows.inputs[share])
-        noise = keyed_noise(rows.structures[share], matrices.shape[1], seed, step).astype(np.float32)
-        return self(torch.from_numpy(matrices).to(team.device), torch.from_numpy(noise).to(team.device)[:, None])[:, 0]
+    def present(self, batches: Mapping[int, Rows], team: Team, seed: int) -> Tensor:
+        """Return the (rows, inputs) of this rank's share of each step's batch, as random matrices, end to end."""
+        plain, noise = [], []
+        for step, rows in batches.items():
+            share = team.share(len(rows.inputs))
+            plain.append(square(rows.inputs[share]))
+            noise.append(keyed_noise(rows.structures[share], plain[-1].shape[1], seed, step)[:, None])
+        tensors = (torch.from_numpy(np.concatenate(part, dtype=np.float32)).to(team.device) for part in (plain, noise))
+        return self(*tensors)[:, 0]
 
 
 def square(inputs: np.ndarray) -> np.ndarray:
@@ -72,7 +77,7 @@ def fit_binariser(examples: Examples, seed: int, slope: float, pooling: float = 
     """Choose and scale the components on a sample of random matrices. Also return that sample's inputs.
 
     The matrix's components share one scale, which gives them unit variance on average. The pooled ones get the
-    deviation `pooling`, and are left out if it is 0.
+    deviation `pooling` on average, and are left out if it is 0.
     """
     random = np.random.default_rng([seed % 2**64, 2])
     count = min(SAMPLE_ROWS, 16 * len(examples), SAMPLE_ENTRIES // examples.width)
@@ -102,9 +107,8 @@ def _random_entries(matrices: Tensor, noise: Tensor, first: Tensor, second: Tens
     norms = torch.linalg.vector_norm(matrices, dim=2)
     order = (norms.masked_fill(norms == 0, -math.inf)[:, None] + noise).argsort(dim=2, descending=True).flatten(0, 1)
     places = (order * matrices.shape[1]).index_select(1, first).add_(order.index_select(1, second))
-    return (
-        matrices.flatten(1)[:, None].expand(-1, noise.shape[1], -1).gather(2, places.unflatten(0, (-1, noise.shape[1])))
-    )
+    copies = matrices.flatten(1)[:, None].expand(-1, noise.shape[1], -1)
+    return copies.gather(2, places.unflatten(0, (-1, noise.shape[1])))
 
 
 def _components(values: Tensor, diagonal: Tensor, slope: float) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -120,22 +124,21 @@ def _components(values: Tensor, diagonal: Tensor, slope: float) -> tuple[Tensor,
     for entry, column in enumerate(values):
         if diagonal[entry]:
             levels = column.unique()
-            thresholds, copies, spacing = (levels[1:] + levels[:-1]) / 2, levels.diff().clamp(min=1), 1.0
+            thresholds, copies, spacing = (levels[1:] + levels[:-1]) / 2, levels.diff().clamp(1, MAX_COPIES), 1.0
         else:
             spacing = max(1.0, float(highest[entry]) / limit)
             thresholds = torch.arange(0, float(highest[entry]) + spacing, spacing)
             copies = torch.ones_like(thresholds)
         if len(thresholds):
             spreads = torch.sigmoid((column - thresholds[:, None]).mul_(slope / spacing).clamp_(-30, 30)).std(1)
-            candidates.append(
-                torch.stack([0 * copies + entry, thresholds, 0 * copies + slope / spacing, copies, spreads])
-            )
-    table = torch.cat([torch.zeros(5, 1), *candidates], dim=1)
-    if table[4].max() < 1e-6:
+            entries, slopes = torch.full_like(copies, entry), torch.full_like(copies, slope / spacing)
+            candidates.append(torch.stack([entries, thresholds, slopes, copies, spreads]))
+    entries, thresholds, slopes, copies, spreads = torch.cat([torch.zeros(5, 1), *candidates], dim=1)
+    if spreads.max() < 1e-6:
         raise MolmillError("all training structures have the same Coulomb matrix, so there is nothing to learn from")
-    kept = table[4].argsort(descending=True, stable=True)[:MAX_COMPONENTS].sort().values
-    table = table[:, kept[table[4, kept] > MIN_SPREAD * table[4].max()]]
-    return table[0].long(), table[1].clone(), table[2].clone(), table[3].clone()
+    kept = spreads.argsort(descending=True, stable=True)[:MAX_COMPONENTS].sort().values
+    kept = kept[spreads[kept] > MIN_SPREAD * spreads.max()]
+    return entries[kept].long(), thresholds[kept], slopes[kept], copies[kept]
 
 
 def _pooled_components(matrices: Tensor) -> tuple[Tensor, Tensor]:
