@@ -1,1 +1,46 @@
-"""molmill"""
+"""molmill: molecular structures to descriptors, trained property models and a report."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from molmill.descriptors.coulomb import coulomb_matrix
+    from molmill.descriptors.fingerprints import steinhardt_names
+    from molmill.descriptors.steinhardt import steinhardt
+    from molmill.errors import MolmillError
+    from molmill.formats.reading import read
+    from molmill.models.model import Model, load_model
+    from molmill.structures import Structures
+
+__all__ = [
+    "Model",
+    "MolmillError",
+    "Structures",
+    "coulomb_matrix",
+    "load_model",
+    "read",
+    "steinhardt",
+    "steinhardt_names",
+]
+
+# Loaded on first use, so that the command line and the workflow start without numba and torch.
+_HOMES = {
+    "Model": "models.model",
+    "MolmillError": "errors",
+    "Structures": "structures",
+    "coulomb_matrix": "descriptors.coulomb",
+    "load_model": "models.model",
+    "read": "formats.reading",
+    "steinhardt": "descriptors.steinhardt",
+    "steinhardt_names": "descriptors.fingerprints",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'molmill' has no attribute {name!r}")
+    return getattr(import_module(f"molmill.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

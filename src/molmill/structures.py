@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from numbers import Real
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -128,6 +129,18 @@ class Structures:
         """Sum (atoms,) values over each structure."""
         return np.bincount(self.owners, values, len(self))
 
+    def batches(self, atoms: int) -> Iterator[tuple[Structures, int]]:
+        """Cut into runs of about so many atoms. Each comes with the index of its first atom."""
+        if len(self.numbers) <= atoms:
+            yield self, 0
+            return
+        cuts = np.unique([*np.searchsorted(self.offsets, np.arange(0, self.offsets[-1], atoms)), len(self)])
+        for start, stop in pairwise(cuts):
+            yield self[start:stop], int(self.offsets[start])
+
+    def without(self, indices: Collection[int]) -> Structures:
+        return self[np.setdiff1d(np.arange(len(self)), list(indices))] if indices else self
+
     def describe(self, index: int) -> str:
         """Name a structure of this batch for a message."""
         return f"structure {self.ids[index]}" + (f" ({self.names[index]})" if self.names[index] else "")
@@ -143,7 +156,10 @@ class Structures:
         starts = np.atleast_1d(self.offsets[:-1][selection])
         sizes = np.atleast_1d(self.offsets[1:][selection]) - starts
         rows = [selection] if isinstance(selection, int | np.integer) else selection
-        atoms = np.arange(sizes.sum()) + np.repeat(starts - (np.cumsum(sizes) - sizes), sizes)
+        if isinstance(selection, slice) and selection.step in (None, 1) and len(sizes):
+            atoms: Any = slice(starts[0], starts[-1] + sizes[-1])
+        else:
+            atoms = np.arange(sizes.sum()) + np.repeat(starts - (np.cumsum(sizes) - sizes), sizes)
         return self.from_arrays(
             sizes,
             **{name: getattr(self, name)[atoms] for name in PER_ATOM},
@@ -155,7 +171,9 @@ class Structures:
         )
 
     def __repr__(self) -> str:
-        return f"Structures({len(self)} structures, {len(self.numbers)} atoms, fields={[*self.fields, *self.atom_fields]})"
+        return (
+            f"Structures({len(self)} structures, {len(self.numbers)} atoms, fields={[*self.fields, *self.atom_fields]})"
+        )
 
 
 def as_structures(structures: StructuresLike) -> Structures:

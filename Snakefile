@@ -1,0 +1,4 @@
+# snakemake --configfile study.yaml [--config out=DIR only=MODEL]
+
+
+include: "workflow/Snakefile"

@@ -1,0 +1,3 @@
+from molmill.cli.main import main
+
+main()

@@ -1,0 +1,155 @@
+"""The commands and their options. Each imports what it needs when it runs, so that --help is quick."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from molmill.errors import MolmillError
+
+app = typer.Typer(
+    help="Molecular structures to descriptors, trained property models and a report.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+Input = Annotated[Path, Argument(metavar="INPUT", help="An XYZ file, or a folder, glob or archive of them.")]
+Ranks = Annotated[int | None, Option(min=1, help="MPI ranks. The default is the cores, or the Slurm job's tasks.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Check everything and list what would run. Writes nothing.")]
+Verify = Annotated[bool, Option("--verify", help="Check every stored checksum, and redo what is damaged.")]
+Numbers = Annotated[list[str] | None, Option(metavar="N ...", help="For steinhardt. The default is the paper's.")]
+_LISTS = ("--cutoffs", "--degrees", "--weights")
+
+
+@app.command()
+def run(
+    context: typer.Context,
+    study: Annotated[str, Argument(help="A YAML file, or demo, qm9-charges or qm7b.")],
+    data: Annotated[Path | None, Option(help="Read this instead of the study's data.path.")] = None,
+    out: Annotated[Path | None, Option(help="The results folder. The default is results/STUDY.")] = None,
+    ranks: Ranks = None,
+    only: Annotated[list[str] | None, Option(metavar="MODEL", help="Run just this model. May be repeated.")] = None,
+    settings: Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a dotted key.")] = None,
+    dry_run: DryRun = False,
+    verify: Verify = False,
+) -> None:
+    """Run a study, or resume it."""
+    from molmill.cli.running import Request
+    from molmill.study import load_study
+
+    loaded = load_study(study, settings or (), data)
+    _start(context, Request(loaded, out or Path("results", Path(study).stem), ranks, only or [], verify), dry_run)
+
+
+@app.command()
+def featurize(
+    context: typer.Context,
+    source: Input,
+    out: Annotated[Path, Option(help="The results folder.")],
+    descriptor: Annotated[str, Option(help="steinhardt or coulomb.")] = "steinhardt",
+    cutoffs: Numbers = None,
+    degrees: Numbers = None,
+    weights: Numbers = None,
+    settings: Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="As coulomb.form=plain.")] = None,
+    ranks: Ranks = None,
+    dry_run: DryRun = False,
+    verify: Verify = False,
+) -> None:
+    """Write descriptors as Parquet shards. Cutoffs are in Å."""
+    from molmill.cli.running import Request
+    from molmill.study import build_study
+
+    lists = {"cutoffs": cutoffs, "degrees": degrees, "weights": weights}
+    steinhardt = {key: " ".join(values).replace(",", " ").split() for key, values in lists.items() if values}
+    if steinhardt and descriptor != "steinhardt":
+        raise MolmillError(f"--{next(iter(steinhardt))} belongs to --descriptor steinhardt")
+    content = {"data": {"path": str(source)}, "descriptors": [descriptor], "steinhardt": steinhardt}
+    study = build_study(content, "featurize", Path(), settings or ())
+    _start(context, Request(study, out, ranks, [], verify), dry_run)
+
+
+@app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
+def submit(
+    context: typer.Context,
+    nodes: Annotated[int, Option(min=1)] = 1,
+    gpus: Annotated[int | None, Option(min=0, help="GPUs on each node.")] = None,
+    mem: Annotated[str | None, Option(help="Memory on each node, as 64G.")] = None,
+    time: Annotated[str | None, Option(help="The time limit, as 4:00:00. The job requeues itself near it.")] = None,
+    partition: str | None = None,
+    account: str | None = None,
+    wait: Annotated[bool, Option("--wait", help="Return when the job has ended, with its exit code.")] = False,
+) -> None:
+    """Submit to Slurm: `submit STUDY ...` takes the options of run, and `submit featurize ...` those of featurize."""
+    from molmill.cli.submitting import Submission
+
+    words = context.args if context.args[:1] in (["featurize"], ["run"]) else ["run", *context.args]
+    slurm = {
+        "nodes": nodes,
+        "gpus-per-node": gpus or None,
+        "mem": mem,
+        "time": time,
+        "partition": partition,
+        "account": account,
+    }
+    app(words, "molmill", obj=Submission(words, slurm, wait))
+
+
+@app.command()
+def status(folder: Annotated[Path, Argument(metavar="DIR")]) -> None:
+    """Show how far each job of a results folder has come."""
+    from molmill.cli.summaries import show_status
+
+    show_status(folder)
+
+
+@app.command()
+def predict(
+    model: Annotated[Path, Argument(help="A model.h5.")],
+    source: Input,
+    out: Annotated[Path, Option(help="A .csv or .parquet file.")],
+) -> None:
+    """Predict a model's targets. A record that cannot be predicted keeps its row, with the cause."""
+    from molmill.cli.predicting import predict_file
+
+    predict_file(model, source, out)
+
+
+@app.command()
+def fetch(dataset: Annotated[str, Argument(help="qm9 or qm7b.")]) -> None:
+    """Download a public data set into the cache, and print where it is."""
+    from molmill.formats import downloads
+
+    if dataset not in downloads.DATASETS:
+        raise MolmillError(f'no data set "{dataset}"; the choices are: {", ".join(downloads.DATASETS)}')
+    for download in downloads.DATASETS[dataset].files:
+        print(downloads.fetch(download))
+
+
+def _start(context: typer.Context, request: Any, dry_run: bool) -> None:
+    from molmill.cli.running import execute, preview
+
+    if context.obj:
+        raise typer.Exit(context.obj.submit(request, dry_run))
+    raise typer.Exit(preview(request) if dry_run else execute(request))
+
+
+def _join_lists(words: list[str]) -> list[str]:
+    """Turn `--cutoffs 2 3` into `--cutoffs 2,3`: the parser has no options of varying length."""
+    joined: list[str] = []
+    for word in words:
+        if len(joined) > 1 and joined[-2] in _LISTS and word.replace(".", "", 1).isdecimal():
+            joined[-1] += f",{word}"
+        else:
+            joined.append(word)
+    return joined
+
+
+def main() -> None:
+    try:
+        app(_join_lists(sys.argv[1:]), "molmill")
+    except (MolmillError, OSError) as error:
+        sys.exit(f"molmill: {error}")

@@ -1,0 +1,107 @@
+"""`run` and `featurize`: check the study, claim the folder, and let Snakemake run the jobs that are due."""
+
+import os
+import select
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from molmill.cli.summaries import show_plan, show_results
+from molmill.errors import MolmillError
+from molmill.stages import folder as claims
+from molmill.stages.jobs import Plan
+from molmill.stages.plan import make_plan
+from molmill.stages.snakefile import FOLDER
+from molmill.stages.source import check_fields, fetch_missing
+from molmill.stages.status import find_error
+from molmill.study import WORKFLOW, Study
+
+
+@dataclass(frozen=True)
+class Request:
+    study: Study
+    folder: Path
+    ranks: int | None
+    only: list[str]
+    verify: bool
+
+    def plan(self) -> Plan:
+        claims.check_folder(self.folder)
+        plan = make_plan(self.study, self.only, self.verify)
+        check_fields(self.study, list(plan.models))
+        return plan
+
+
+def preview(request: Request) -> int:
+    show_plan(request.study, request.plan(), request.folder)
+    return 0
+
+
+def execute(request: Request) -> int:
+    fetch_missing(request.study)
+    plan, folder = request.plan(), request.folder
+    with claims.claimed(folder):
+        plan.save(folder)
+        if not plan.pending(folder):
+            print("Everything is up to date.")
+        elif code := _snakemake(folder.absolute(), request.ranks):
+            return code
+        show_results(plan, folder)
+    return 0
+
+
+def _snakemake(folder: Path, ranks: int | None) -> int:
+    """Run the saved plan. The jobs show their own progress, and Snakemake's account of them goes to a log."""
+    for number in claims.STOP_SIGNALS:
+        signal.signal(number, lambda number, _: claims.ask_to_stop(folder, number))
+    environment = {**os.environ, FOLDER: str(folder)} | ({"MOLMILL_RANKS": str(ranks)} if ranks else {})
+    profile = os.environ.get("MOLMILL_PROFILE") or WORKFLOW / "profiles" / "default"
+    command = [
+        sys.executable,
+        "-P",
+        "-m",
+        "snakemake",
+        "--snakefile",
+        WORKFLOW / "Snakefile",
+        "--workflow-profile",
+        profile,
+    ]
+    with subprocess.Popen(command, cwd=folder, env=environment, stderr=subprocess.PIPE, preexec_fn=_shield) as process:
+        output = _drain(process)
+    log = folder / "logs" / "snakemake.log"
+    with suppress(OSError):
+        log.parent.mkdir(exist_ok=True)
+        log.write_text(output, encoding="utf-8")
+    if process.returncode == 0:
+        return 0
+    if stopped := claims.stop_signal(folder):
+        print(
+            f"molmill: stopped by {signal.Signals(stopped).name}; run the same command again to resume", file=sys.stderr
+        )
+        return 128 + stopped
+    if process.returncode < 0:
+        raise MolmillError(
+            f"Snakemake was killed ({signal.Signals(-process.returncode).name}); run the same command again"
+        )
+    raise MolmillError(find_error(output) or "\n".join(["Snakemake failed:", *output.splitlines()[-15:], f"See {log}"]))
+
+
+def _shield() -> None:
+    """Snakemake is to outlast Ctrl-C and the time limit's warning, so that its jobs can end in good order."""
+    signal.signal(signal.SIGUSR1, signal.SIG_IGN)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+
+def _drain(process: subprocess.Popen[bytes]) -> str:
+    """What the process writes to stderr until it ends. Its orphans may keep the pipe open for longer."""
+    assert process.stderr
+    chunks, descriptor = [], process.stderr.fileno()
+    while process.poll() is None or select.select([descriptor], [], [], 0)[0]:
+        if select.select([descriptor], [], [], 0.05)[0]:
+            chunks.append(os.read(descriptor, 1 << 16))
+            if not chunks[-1]:
+                break
+    return b"".join(chunks).decode(errors="replace")

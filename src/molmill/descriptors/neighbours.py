@@ -1,0 +1,111 @@
+"""Neighbour lists: all pairs for small molecules, vesin's cell list for large or periodic structures."""
+
+from dataclasses import dataclass
+
+import numba
+import numpy as np
+
+from molmill.errors import MolmillError
+from molmill.structures import Structures
+
+SMALL = 400  # atoms; below this, trying every pair is faster than a cell list
+MAX_NEIGHBOURS = 2000
+
+
+@dataclass(frozen=True)
+class Neighbours:
+    """Atom i has the neighbours `offsets[i]:offsets[i + 1]`. Each periodic image counts as one."""
+
+    offsets: np.ndarray  # (atoms + 1,) int64
+    atoms: np.ndarray  # (pairs,) int64, indices into the batch
+    vectors: np.ndarray  # (pairs, 3) float64, from the centre to the neighbour, in Å
+
+    @property
+    def centres(self) -> np.ndarray:
+        return np.repeat(np.arange(len(self.offsets) - 1), np.diff(self.offsets))
+
+    @property
+    def distances(self) -> np.ndarray:
+        return np.sqrt(np.einsum("ij,ij->i", self.vectors, self.vectors))
+
+
+def find_neighbours(structures: Structures, cutoff: float) -> Neighbours:
+    """List, for each atom, the atoms of its own structure that are nearer than `cutoff` Å."""
+    large = np.flatnonzero(needs_cell_list(structures))
+    counts, atoms, vectors = [], [], []
+    start = 0
+    for index in [*large, len(structures)]:
+        parts = [_all_pairs(structures.offsets[start : index + 1], structures.positions, float(cutoff))]
+        if index < len(structures):
+            parts.append(_cell_list(structures, index, cutoff))
+        for part in parts:
+            counts.append(part[0])
+            atoms.append(part[1])
+            vectors.append(part[2])
+        start = index + 1
+    offsets = np.concatenate([[0], np.cumsum(np.concatenate(counts))])
+    if len(large) == 0:
+        return Neighbours(offsets, atoms[0], vectors[0])
+    return Neighbours(offsets, np.concatenate(atoms), np.concatenate(vectors))
+
+
+def needs_cell_list(structures: Structures) -> np.ndarray:
+    return ((structures.sizes > SMALL) | structures.pbc.any(axis=1)) & (structures.sizes > 0)
+
+
+def crowding(structures: Structures, index: int, cutoff: float) -> str | None:
+    """Why a structure's neighbour list would be absurdly long, if it would. This takes linear time to tell."""
+    positions = structures.positions[structures.offsets[index] : structures.offsets[index + 1]]
+    periodic = structures.cells[index][structures.pbc[index]]
+    images = 1.0
+    if len(periodic):
+        if not np.isfinite(periodic).all() or np.linalg.matrix_rank(periodic, tol=1e-3) < len(periodic):
+            return "it is periodic, but its cell vectors are missing or flat"
+        reciprocal = np.linalg.pinv(periodic)
+        positions = positions - np.floor(positions @ reciprocal) @ periodic
+        images = np.prod(np.maximum(1, cutoff * np.linalg.norm(reciprocal, axis=0)))
+    cubes = np.floor(positions / cutoff) @ [1.0, 2.0**17, 2.0**34]
+    if np.unique(cubes, return_counts=True)[1].max() * images > MAX_NEIGHBOURS / 4:  # a sphere holds four cubes
+        return f"it has more than {MAX_NEIGHBOURS} atoms within {cutoff:.3g} Å of one atom; are its lengths in Å?"
+    return None
+
+
+def _cell_list(structures: Structures, index: int, cutoff: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    import vesin
+    from ase.geometry import complete_cell
+
+    if cause := crowding(structures, index, cutoff):
+        raise MolmillError(f"{structures.describe(index)}: {cause}")
+    first, last = structures.offsets[index : index + 2]
+    periodic = structures.pbc[index]
+    cell = complete_cell(structures.cells[index] * periodic[:, None])
+    finder = vesin.NeighborList(cutoff, full_list=True, sorted=True, n_threads=1)
+    centres, atoms, vectors = finder.compute(structures.positions[first:last], cell, periodic.tolist(), "ijD")
+    return np.bincount(centres, minlength=last - first), atoms + first, vectors
+
+
+@numba.njit(cache=True, nogil=True)
+def _all_pairs(offsets: np.ndarray, positions: np.ndarray, cutoff: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    counts = np.empty(offsets[-1] - offsets[0], np.int64)
+    atoms = np.empty(8 * len(counts) + SMALL, np.int64)
+    found = 0
+    for structure in range(len(offsets) - 1):
+        first, last = offsets[structure], offsets[structure + 1]
+        while found + (last - first) ** 2 >= len(atoms):
+            atoms = np.concatenate((atoms, atoms))
+        for i in range(first, last):
+            x, y, z = positions[i, 0], positions[i, 1], positions[i, 2]
+            before = found
+            for j in range(np.uint64(first), np.uint64(last)):
+                squared = (positions[j, 0] - x) ** 2 + (positions[j, 1] - y) ** 2 + (positions[j, 2] - z) ** 2
+                atoms[np.uint64(found)] = j  # always written and only sometimes kept: a branch here is unpredictable
+                found += (squared < cutoff * cutoff) & (np.int64(j) != i)
+            counts[i - offsets[0]] = found - before
+    vectors = np.empty((found, 3))
+    pair = 0
+    for i in range(len(counts)):
+        for _ in range(counts[i]):
+            for axis in range(3):
+                vectors[pair, axis] = positions[atoms[pair], axis] - positions[offsets[0] + i, axis]
+            pair += 1
+    return counts, atoms[:found], vectors

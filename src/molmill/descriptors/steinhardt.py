@@ -1,0 +1,234 @@
+"""Bond-orientational fingerprints. Doi, Takahashi and Aoyagi, ACS Omega 7, 4606 (2022).
+
+For an atom with neighbours j inside a cutoff, and a weight F of their distance and atomic number:
+
+    q_lm = sum_j F_j Y_lm(r_j)        Q_l = sqrt(4 pi / (2l + 1) sum_m |q_lm|^2)
+
+By the addition theorem Q_l^2 = sum_jk F_j F_k P_l(cos theta_jk), which the kernel uses. Neighbours are sorted by
+distance, so each cutoff extends the sums of the one before. The plain reference is in tests/descriptors.
+"""
+
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+
+import numba
+import numpy as np
+
+from molmill.descriptors.fingerprints import CUTOFFS, DEGREES, WEIGHTS, Fingerprint, steinhardt_names
+from molmill.descriptors.lanes import WIDTH, any_below, load, splat, store, store_roots
+from molmill.descriptors.neighbours import find_neighbours
+from molmill.errors import MolmillError
+from molmill.structures import Structures, StructuresLike, as_structures
+
+# The 18 weights are ten functions, one a lane, as they are or normalised: 1, r, 1/r, a, a/r, a^1.5/r, a^1.5 r and
+# a exp(-4 (r - c)^2) for c = 1.5, 2.0, 2.5. Even weights are the normalised ones.
+LANE_OF_WEIGHT = dict(zip(WEIGHTS, (0, 0, 1, 2, 3, 3, 4, 4, 5, 5, 6, 6, 7, 7, 8, 8, 9, 9), strict=True))
+CANCELLED = 1e-7  # below this normalised Q^2, rounding in the pair sum would show in the root
+TILE = 64  # atoms whose rows stay in cache until they are written out as columns
+BATCH_ATOMS = 16384
+
+kernel = numba.njit(cache=True, nogil=True, error_model="numpy")
+inlined = numba.njit(inline="always", error_model="numpy")
+
+
+def steinhardt(
+    structures: StructuresLike,
+    degrees: Iterable[int] = DEGREES,
+    cutoffs: Iterable[float] = CUTOFFS,
+    weights: Iterable[int] = WEIGHTS,
+    *,
+    columns: Sequence[str] | None = None,
+) -> np.ndarray:
+    """Fingerprints as an (atoms, columns) float32 array, stored column by column. Cutoffs are in Å.
+
+    The columns are those of `steinhardt_names(degrees, cutoffs, weights)`, or just the named `columns`.
+    """
+    batch = as_structures(structures)
+    names = steinhardt_names(degrees, cutoffs, weights) if columns is None else columns
+    values = np.empty((len(names), len(batch.numbers)), np.float32)
+    fill_columns(batch, names, values)
+    return values.T
+
+
+def fill_columns(structures: Structures, names: Sequence[str], values: np.ndarray) -> None:
+    """Write the named fingerprints into a contiguous (columns, atoms) float32 array."""
+    if not names:
+        return
+    degrees, cutoffs, places = _layout(tuple(names))
+    for batch, first in structures.batches(BATCH_ATOMS):
+        near = find_neighbours(batch, cutoffs[-1])
+        numbers = batch.numbers[near.atoms]
+        overlap = _fill(near.offsets, numbers, near.vectors, degrees, cutoffs, places, values, first)
+        if overlap >= 0:
+            raise MolmillError(f"{batch.describe(batch.owners[overlap])}: two atoms are in the same place")
+
+
+@lru_cache(maxsize=16)
+def _layout(names: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The degrees and cutoffs that are needed, and where each column lies in an atom's row of the kernel."""
+    degree, cutoff, weight = (np.array(values) for values in zip(*map(Fingerprint.parse, names), strict=True))
+    degrees, by_degree = np.unique(degree, return_inverse=True)
+    cutoffs, by_cutoff = np.unique(cutoff, return_inverse=True)
+    lanes = np.array([LANE_OF_WEIGHT[number] for number in weight])
+    places = ((by_degree * len(cutoffs) + by_cutoff) * 2 + weight % 2) * WIDTH + lanes
+    return degrees, cutoffs, places.astype(np.uint64)
+
+
+@kernel
+def _fill(
+    offsets: np.ndarray,
+    numbers: np.ndarray,
+    vectors: np.ndarray,
+    degrees: np.ndarray,
+    cutoffs: np.ndarray,
+    places: np.ndarray,
+    values: np.ndarray,
+    first: int,
+) -> int:
+    """Fill `values[:, first:]`. Return an atom that lies on another, or -1."""
+    most = max(1, np.max(offsets[1:] - offsets[:-1])) if len(offsets) > 1 else 1
+    stride = most * (most - 1) // 2 + WIDTH
+    squares, order = np.empty(most), np.empty(most, np.uint64)
+    directions, weights = np.empty((most, 3)), np.ones((most, WIDTH))
+    cosines, legendre = np.zeros(stride), np.empty((len(degrees), stride))
+    counts = np.empty(len(cutoffs), np.int64)
+    totals, norms = np.empty((len(cutoffs), WIDTH)), np.empty((len(cutoffs), WIDTH))
+    width = len(degrees) * len(cutoffs) * 2 * WIDTH
+    tile = np.empty((TILE, width + 16), np.float32)
+    rise = (2 * np.arange(degrees[-1] + 1) + 1) / (np.arange(degrees[-1] + 1) + 1)
+    powers = np.arange(256) ** 1.5
+
+    for start in range(0, len(offsets) - 1, TILE):
+        rows = min(TILE, len(offsets) - 1 - start)
+        for row in range(rows):
+            atom = start + row
+            count = _sort(vectors, offsets[atom], offsets[atom + 1], cutoffs, squares, order, counts)
+            if count and squares[0] == 0:
+                return atom
+            _weigh(count, order, squares, vectors, numbers, powers, directions, weights)
+            _legendre(count, directions, degrees, rise, cosines, legendre)
+
+            total, j = splat(0.0), 0
+            for shell in range(len(cutoffs)):
+                while j < counts[shell]:
+                    total = total + load(weights, j * WIDTH)
+                    j += 1
+                store(totals, shell * WIDTH, total)
+                store(norms, shell * WIDTH, splat(2.0) / (total * total) if j else total)
+
+            for index in range(len(degrees)):
+                half, j, pair = splat(0.0), 0, index * stride
+                for shell in range(len(cutoffs)):
+                    while j < counts[shell]:
+                        own = load(weights, j * WIDTH)
+                        inner = own * splat(0.5)
+                        for k in range(j):
+                            inner = inner + load(weights, k * WIDTH) * splat(legendre.flat[np.uint64(pair + k)])
+                        half = half + own * inner
+                        pair += j
+                        j += 1
+                    total = load(totals, shell * WIDTH)
+                    squared = half * load(norms, shell * WIDTH)
+                    if any_below(squared, splat(CANCELLED)) and j:
+                        squared = load(_harmonic_sum(degrees[index], j, directions, weights), 0) / (total * total)
+                    store_roots(tile, row * tile.shape[1] + (index * len(cutoffs) + shell) * 2 * WIDTH, squared, total)
+
+        for column in range(len(places)):
+            for row in range(rows):
+                values[column, np.uint64(first + start + row)] = tile[row, places[column]]
+    return -1
+
+
+@inlined
+def _sort(
+    vectors: np.ndarray,
+    first: int,
+    last: int,
+    cutoffs: np.ndarray,
+    squares: np.ndarray,
+    order: np.ndarray,
+    counts: np.ndarray,
+) -> int:
+    """Order one atom's neighbours by distance, and count those inside each cutoff."""
+    count = last - first
+    for j in range(count):
+        pair = np.uint64(first + j)
+        squares[j] = vectors[pair, 0] ** 2 + vectors[pair, 1] ** 2 + vectors[pair, 2] ** 2
+    for j in range(count):
+        squared, k = squares[j], j
+        while k and squares[np.uint64(k - 1)] > squared:
+            squares[np.uint64(k)], order[np.uint64(k)] = squares[np.uint64(k - 1)], order[np.uint64(k - 1)]
+            k -= 1
+        squares[np.uint64(k)], order[np.uint64(k)] = squared, first + j
+    for shell in range(len(cutoffs)):
+        inside = 0
+        for j in range(count):
+            inside += squares[j] < cutoffs[shell] ** 2
+        counts[shell] = inside
+    return count
+
+
+@inlined
+def _weigh(
+    count: int,
+    order: np.ndarray,
+    squares: np.ndarray,
+    vectors: np.ndarray,
+    numbers: np.ndarray,
+    powers: np.ndarray,
+    directions: np.ndarray,
+    weights: np.ndarray,
+) -> None:
+    for j in range(count):
+        r = np.sqrt(squares[j])
+        inverse = 1 / r
+        a, power = float(numbers[order[j]]), powers[numbers[order[j]]]
+        for axis in range(3):
+            directions[j, axis] = vectors[order[j], axis] * inverse
+        # Neighbouring Gaussians differ by the factor exp(4 r - constant), which saves one exponential.
+        gaussian, step = a * np.exp(-4 * (r - 1.5) ** 2), np.exp(4 * r - 7)
+        weights[j, 1], weights[j, 2], weights[j, 3], weights[j, 4] = r, inverse, a, a * inverse
+        weights[j, 5], weights[j, 6] = power * inverse, power * r
+        weights[j, 7], weights[j, 8], weights[j, 9] = gaussian, gaussian * step, gaussian * step * step * np.exp(-2.0)
+
+
+@inlined
+def _legendre(
+    count: int, directions: np.ndarray, degrees: np.ndarray, rise: np.ndarray, cosines: np.ndarray, out: np.ndarray
+) -> None:
+    """P_l of the angle of every pair k < j, by Bonnet's recurrence, twelve pairs at a time."""
+    pairs = 0
+    for j in range(count):
+        x, y, z = directions[j, 0], directions[j, 1], directions[j, 2]
+        for k in range(j):
+            cosines[np.uint64(pairs + k)] = x * directions[k, 0] + y * directions[k, 1] + z * directions[k, 2]
+        pairs += j
+    for pair in range(0, pairs, WIDTH):
+        cosine, previous, current, degree = load(cosines, pair), splat(0.0), splat(1.0), 0
+        for index in range(len(degrees)):
+            while degree < degrees[index]:
+                factor = rise[np.uint64(degree)]
+                previous, current = current, cosine * splat(factor) * current - previous * splat(factor - 1)
+                degree += 1
+            store(out, index * out.shape[1] + pair, current)
+
+
+@kernel
+def _harmonic_sum(degree: int, count: int, directions: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Q^2 for each weight, from the definition. On symmetric sites this cancels before the square, not after."""
+    squared = np.zeros(WIDTH)
+    sectoral, polar = np.ones(count, np.complex128), np.empty((2, count))
+    for m in range(degree + 1):
+        polar[0], polar[1] = 0.0, 1.0
+        for n in range(m + 1, degree + 1):
+            scale, fall = 1 / np.sqrt(n * n - m * m), np.sqrt((n - 1) ** 2 - m * m)
+            for j in range(count):
+                value = ((2 * n - 1) * directions[j, 2] * polar[1, j] - fall * polar[0, j]) * scale
+                polar[0, j], polar[1, j] = polar[1, j], value
+        real, imaginary = splat(0.0), splat(0.0)
+        for j in range(count):
+            real = real + load(weights, j * WIDTH) * splat(polar[1, j] * sectoral[j].real)
+            imaginary = imaginary + load(weights, j * WIDTH) * splat(polar[1, j] * sectoral[j].imag)
+            sectoral[j] *= complex(directions[j, 0], directions[j, 1]) * np.sqrt((2 * m + 1) / (2 * m + 2))
+        store(squared, 0, load(squared, 0) + (real * real + imaginary * imaginary) * splat(2.0 if m else 1.0))
+    return squared

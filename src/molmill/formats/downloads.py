@@ -1,0 +1,93 @@
+"""The public data sets: where they come from, their checksums, and the cache."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from molmill.errors import MolmillError
+
+_FIGSHARE = "https://ndownloader.figshare.com/files/"
+TIMEOUT = 20  # seconds
+
+
+@dataclass(frozen=True)
+class Download:
+    name: str
+    urls: tuple[str, ...]
+    checksum: str
+    zipped: bool = False  # the file is served inside a zip, and the checksum is the file's
+
+
+@dataclass(frozen=True)
+class Dataset:
+    files: tuple[Download, ...]  # the structures come first
+    structures: int
+    atoms: int
+    largest: int
+
+
+UNCHARACTERIZED = Download("uncharacterized.txt", (_FIGSHARE + "3195404",), "md5:a361887bacb427b8a0ce7903d92a53b4")
+DATASETS = {
+    "qm9": Dataset(
+        (
+            Download(
+                "dsgdb9nsd.xyz.tar.bz2",
+                (_FIGSHARE + "3195389",),
+                "sha256:3a63848ac80691bdb8d41834b575afad345b9300d7a2db0c38adb7f6eaa8360c",
+            ),
+            UNCHARACTERIZED,
+        ),
+        133_885,
+        2_407_753,
+        29,
+    ),
+    "qm7b": Dataset(
+        (
+            Download(
+                "dsgdb7njp.xyz",
+                ("https://qmml.org/Datasets/gdb7-13.zip", "https://www.mrupp.info/Data/2013dsgdb7njp.zip"),
+                "sha256:e0b2bdf72c26d10fee58c691e86243a72e39d49bce96acb8be076711ac08fa75",
+                zipped=True,
+            ),
+        ),
+        7211,
+        111_180,
+        23,
+    ),
+}
+
+
+def cache() -> Path:
+    home = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "molmill"
+    return Path(os.environ.get("MOLMILL_CACHE") or home).expanduser().absolute()
+
+
+def fetch(download: Download) -> Path:
+    """The cached file, downloaded first if it is missing or damaged. MOLMILL_MIRROR replaces the public servers."""
+    import zipfile
+
+    import pooch
+
+    def get(url: str, target: str, _: object) -> None:
+        pooch.HTTPDownloader(timeout=TIMEOUT)(url, target, None)
+        if download.zipped:
+            with zipfile.ZipFile(target) as archive:
+                members = [name for name in archive.namelist() if name.rpartition("/")[2] == download.name]
+                content = archive.read(members[0] if members else download.name)
+            Path(target).write_bytes(content)
+
+    pooch.get_logger().setLevel("WARNING")
+    urls, failures = download.urls, []
+    if mirror := os.environ.get("MOLMILL_MIRROR"):
+        urls = (f"{mirror.rstrip('/')}/{urls[0].rpartition('/')[2] if download.zipped else download.name}",)
+    for url in urls:
+        try:
+            return Path(pooch.retrieve(url, download.checksum, download.name, cache(), downloader=get))
+        except (OSError, KeyError, zipfile.BadZipFile) as error:
+            failures.append(f"{url}: {getattr(error, 'response', None) or type(error).__name__}")
+        except ValueError:
+            failures.append(f"{url}: what it sent has the wrong checksum")
+    raise MolmillError(
+        f"could not download {download.name} ({'; '.join(failures)}).\n"
+        f"Get it from {download.urls[0]} on another machine. Then pass it with --data PATH, or put it in {cache()}"
+    )

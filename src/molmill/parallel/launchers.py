@@ -1,0 +1,62 @@
+"""How a stage's ranks are started: srun inside a Slurm job, mpiexec elsewhere."""
+
+import os
+import shlex
+import shutil
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from molmill.errors import MolmillError
+
+_THREAD_POOLS = ("OMP", "OPENBLAS", "MKL", "NUMBA")
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def in_slurm_job() -> bool:
+    return "SLURM_JOB_ID" in os.environ and shutil.which("srun") is not None
+
+
+def cores_per_rank() -> int:
+    return int(os.environ.get("SLURM_CPUS_PER_TASK", 1))
+
+
+def default_ranks() -> int:
+    if not in_slurm_job():
+        return cores()
+    return int(os.environ.get("SLURM_NTASKS") or os.environ.get("SLURM_JOB_NUM_NODES", 1))
+
+
+def launch_command(ranks: int, program: Sequence[str]) -> list[str]:
+    if ranks == 1:
+        return list(program)
+    if in_slurm_job():
+        nodes = min(ranks, int(os.environ.get("SLURM_JOB_NUM_NODES", 1)))
+        return [
+            "srun",
+            f"--mpi={os.environ.get('MOLMILL_SRUN_MPI', 'pmi2')}",
+            f"--ntasks={ranks}",
+            f"--nodes={nodes}",
+            f"--cpus-per-task={cores_per_rank()}",  # srun 22.05 does not inherit it
+            "--kill-on-bad-exit",
+            "--overlap",  # or it would wait for ever inside an interactive step
+            "--cpu-bind=none",  # a lone fit uses the cores of its node's idle ranks
+            "--export=ALL",
+            *shlex.split(os.environ.get("MOLMILL_SRUN_OPTIONS", "")),
+            *program,
+        ]
+    search = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
+    mpiexec = shlex.split(os.environ.get("MOLMILL_MPIEXEC", "")) or ["mpiexec"]
+    if not (found := shutil.which(mpiexec[0], path=search)):
+        raise MolmillError(
+            f"{mpiexec[0]} was not found; install the mpich wheel, set MOLMILL_MPIEXEC, or use --ranks 1"
+        )
+    return [found, *mpiexec[1:], "-n", str(ranks), *program]
+
+
+def rank_environment() -> dict[str, str]:
+    """One thread a rank in every library. A stage that may use more asks for them."""
+    return {**os.environ, **{f"{pool}_NUM_THREADS": "1" for pool in _THREAD_POOLS}, "PYTHONUNBUFFERED": "1"}

@@ -1,0 +1,22 @@
+"""Numbers as a reader wants them."""
+
+import math
+
+
+def error(value: float | None) -> str:
+    """Three significant digits, without an exponent down to a millionth."""
+    if value is None:
+        return ""
+    if not 1e-6 <= abs(value) < 1e6:
+        return f"{value:.3g}"
+    return f"{value:.{max(0, 2 - math.floor(math.log10(abs(value))))}f}"
+
+
+def fit_quality(r2: float | None) -> str:
+    return "" if r2 is None else f"{r2:.4f}"
+
+
+def size(count: float) -> str:
+    power = min(4, max(1, int(math.log10(max(count, 1)) // 3)))
+    value = count / 1000**power
+    return f"{value:.{int(value < 10)}f} {' kMGT'[power]}B"

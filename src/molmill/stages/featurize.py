@@ -1,0 +1,40 @@
+"""Featurize: one descriptor of one geometry, with only the columns that the study uses."""
+
+from pathlib import Path
+
+from molmill.descriptors.fingerprints import in_order
+from molmill.descriptors.table import DESCRIPTORS
+from molmill.stages.context import Context, Facts
+from molmill.stages.sharded import WATER, each_shard, failures, load_shard, shard_inputs
+from molmill.storage.shards import row_keys, write_columns
+
+MAX_MATRIX = 200  # atoms; a shard of larger Coulomb matrices would not fit in memory
+
+
+def run(context: Context) -> Facts:
+    descriptor = DESCRIPTORS[context.settings["descriptor"]]
+    settings = {key: value for key, value in context.settings.items() if key != "select"}
+    if "columns" in settings:
+        settings["columns"] = chosen_fingerprints(context)
+    if settings.get("size", 0) is None:
+        settings["size"] = min(context.inputs["structures"].facts["largest"], MAX_MATRIX)
+    context.warm(lambda: descriptor.columns(WATER.without(descriptor.refusals(WATER, settings)), settings))
+
+    def work(index: int, path: Path) -> Facts:
+        structures = load_shard(context, index)
+        causes = descriptor.refusals(structures, settings)
+        kept = structures.without(causes)
+        columns = descriptor.columns(kept, settings)
+        about = {key: value for key, value in settings.items() if key != "columns"}
+        write_columns(path, row_keys(kept, descriptor.per_atom) | columns, about)
+        return failures(structures, causes)
+
+    each_shard(context, f"descriptors/{context.job.name}", lambda index: [shard_inputs(context, index), settings], work)
+    return settings
+
+
+def chosen_fingerprints(context: Context) -> list[str]:
+    """The fingerprints that the job's settings name, and the best of each screen that they take from."""
+    named, screens = context.settings["columns"], context.settings["select"]
+    best = [name for screen, count in screens.items() for name in context.inputs[screen].facts["ranking"][:count]]
+    return list(in_order([*named, *best])) if best else named

@@ -1,0 +1,74 @@
+"""The independent fits of one model: its folds or its one split, a refit on everything, and a learning curve."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from molmill.errors import MolmillError
+from molmill.stages.context import Context
+from molmill.storage.receipts import STATE
+from molmill.storage.shards import read_columns
+from molmill.storage.training_set import TrainingSet
+from molmill.training.splits import TRAIN, UNUSED
+
+FOLDER = f"{STATE}/fits"
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    name: str
+    trains_on: np.ndarray  # a mask over the training set's structures
+    fold: int | None  # the fold that it is tested on
+    seed: int
+    curve: int | None = None  # the nominal training size, for a point of the learning curve
+
+    @property
+    def key(self) -> list[Any]:
+        return [xxhash.xxh3_128_hexdigest(np.packbits(self.trains_on).tobytes()), self.seed]
+
+
+def folds(context: Context) -> tuple[np.ndarray, np.ndarray]:
+    """All structures' ids and fold labels. What a screen saw is never tested."""
+    split = read_columns(context.inputs["split"].receipts["folds"][0].read(), ["structure", "fold"])
+    ids, labels = split["structure"], split["fold"].copy()
+    if "screen" in context.inputs:
+        sample = read_columns(context.inputs["screen"].receipts["sample"][0].read())["structure"]
+        labels[np.isin(ids, sample) & (labels >= 0)] = TRAIN if labels.max() > 0 else UNUSED
+    return ids, labels
+
+
+def list_fits(context: Context, data: TrainingSet) -> list[Fit]:
+    """The first fit is the one that is saved as the model."""
+    ids, labels = folds(context)
+    tested = np.unique(labels[labels >= 0]).tolist()
+    labels = labels[np.searchsorted(ids, data.index["structure"])]
+    usable, seed = (labels != UNUSED) & data.index["labelled"].any(axis=1), context.settings["seed"]
+    fits = [Fit(f"fold{fold}", usable & (labels != fold), fold, seed) for fold in tested]
+    if not fits:
+        raise MolmillError("split: no structure is left to test; use more data or a smaller screen.structures")
+    first = fits[0]
+    if len(fits) > 1:
+        fits.insert(0, Fit("all", usable, None, seed))
+    if curve := context.settings["learning_curve"]:
+        fits += _curve(first, curve["sizes"], curve["repeats"])
+    for fit in fits:
+        for target, labelled in zip(data.about["targets"], data.index["labelled"].T, strict=True):
+            if not labelled[fit.trains_on].any():
+                raise MolmillError(f'no training structure of the fit "{fit.name}" has a value of "{target}"')
+    return fits
+
+
+def _curve(whole: Fit, sizes: Sequence[int], repeats: int) -> list[Fit]:
+    """Nested random subsets of one fit's training structures. Sizes beyond those collapse into one point."""
+    available = np.flatnonzero(whole.trains_on)
+    fits = []
+    for size in sorted({min(size, len(available)) for size in sizes}, reverse=True):
+        for repeat in range(repeats):
+            seed = int(np.random.SeedSequence([whole.seed, repeat]).generate_state(1)[0])
+            chosen = np.zeros_like(whole.trains_on)
+            chosen[np.random.default_rng(seed).permutation(available)[:size]] = True
+            fits.append(Fit(f"size{size}-{repeat}", chosen, whole.fold, seed, size))
+    return fits

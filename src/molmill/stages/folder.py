@@ -1,0 +1,75 @@
+"""A results folder has one run at a time. This is how a run claims it, and how its processes hear that it is over."""
+
+import os
+import re
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from molmill.errors import MolmillError
+from molmill.stages.jobs import Job
+from molmill.storage.atomic import TEMPORARY
+from molmill.storage.leases import Holder, Lease, current
+from molmill.storage.receipts import STATE
+
+RUN = STATE / "leases" / "run"
+TOKEN = "MOLMILL_RUN"  # in the environment of a run's processes: the number of its lease
+ORPHAN_PATIENCE = 8.0  # seconds; a rank that sees its run gone ends within one
+STOP_SIGNALS = (signal.SIGUSR1, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+_OUTPUTS = (
+    *("structures", "labels", "geometries", "screen", "descriptors", "training", "splits", "models"),
+    *("rejected.csv", "report.html"),
+)
+
+
+def job_lease(job: Job) -> Path:
+    return STATE / "leases" / "jobs" / f"{job.stage}-{job.name}"
+
+
+def check_folder(folder: Path) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise MolmillError(f"{folder} is a file; --out names a folder")
+    if not (folder / STATE).is_dir() and (taken := [name for name in _OUTPUTS if (folder / name).exists()]):
+        raise MolmillError(
+            f'{folder} has a "{taken[0]}" that molmill did not make and would overwrite; use another --out'
+        )
+
+
+@contextmanager
+def claimed(folder: Path) -> Iterator[None]:
+    """Be the folder's only run. Whatever an earlier one left behind has ended or is cleared away."""
+    check_folder(folder)
+    lease = Lease(folder / RUN, f"{folder} is in use by another run (WHO); wait for it, or stop it")
+    try:
+        for place in (folder / STATE / "leases" / "jobs").glob("*"):
+            if (holder := current(place)) and not holder.wait(ORPHAN_PATIENCE):
+                raise MolmillError(f"{folder} is still used by an earlier run's {place.name} ({holder.who}); stop it")
+        for parent, _, names in os.walk(folder / STATE):
+            for name in names:
+                if (name.endswith(TEMPORARY) or re.fullmatch(r"stop-\d+-\d+", name)) and Path(parent) != folder / RUN:
+                    Path(parent, name).unlink(missing_ok=True)
+        os.environ[TOKEN] = lease.file.name
+        yield
+    finally:
+        os.environ.pop(TOKEN, None)
+        lease.release()
+
+
+def own_run() -> Holder:
+    """The lease of the run that started this process, whose working folder is the results folder."""
+    return Holder(RUN / os.environ[TOKEN])
+
+
+def ask_to_stop(folder: Path, number: int) -> None:
+    """Pass a signal on to every process of this run, on any node."""
+    with suppress(OSError):
+        (folder / STATE / f"stop-{os.environ[TOKEN]}-{number}").touch()
+
+
+def stop_signal(folder: Path) -> int:
+    """The signal that asked this run to stop, or 0. A cancellation outranks the time limit's warning."""
+    asked = (
+        number for number in reversed(STOP_SIGNALS) if (folder / STATE / f"stop-{os.environ[TOKEN]}-{number}").exists()
+    )
+    return int(next(asked, 0))

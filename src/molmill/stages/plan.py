@@ -1,0 +1,143 @@
+"""From a study to its jobs. Models that need the same work share the job that does it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from molmill.descriptors.fingerprints import PAPER_SELECTION, in_order
+from molmill.descriptors.table import DESCRIPTORS
+from molmill.errors import MolmillError
+from molmill.models.kinds import KINDS
+from molmill.stages import VERSIONS
+from molmill.stages.jobs import Job, Plan
+from molmill.stages.source import ingest_settings
+from molmill.storage.receipts import digest
+from molmill.study import Forest, ModelSection, ModelSettings, Study, suggestion
+
+
+def make_plan(study: Study, only: Sequence[str] = (), verify: bool = False) -> Plan:
+    for name in only:
+        if name not in study.models:
+            raise MolmillError(f'--only: the study has no model "{name}"{suggestion(name, study.models)}')
+    chosen = [name for name, model in study.models.items() if (name in only if only else not model.optional)]
+    planner = _Planner(study)
+    # Every model is planned, so that a job has the same name and key whichever models are asked for.
+    models = {name: planner.model(name, model) for name, model in study.models.items()}
+    goals = [] if only else [planner.featurize(name, "input", for_models=False) for name in study.descriptors]
+    goals += [models[name]["evaluate"] for name in chosen]
+    if not goals:
+        raise MolmillError("every model of the study is optional; name one with --only")
+    needed = planner.ancestry(goals)
+    described = study.model_dump(mode="json", exclude_none=True)
+    if chosen:
+        settings = {**described, "data": {**described["data"], "path": Path(study.data.path or "").name}}
+        needed.append(
+            planner.add("report", "page", {"study": settings, "models": chosen}, {job: job for job in needed})
+        )
+    return Plan({job: planner.jobs[job] for job in needed}, described, verify, {name: models[name] for name in chosen})
+
+
+class _Planner:
+    def __init__(self, study: Study) -> None:
+        self.study = study
+        self.jobs: dict[str, Job] = {}
+        settings, identity = ingest_settings(study)
+        self.ingest = self.add("ingest", "structures", settings, {}, identity)
+
+    def add(self, stage: str, name: str, settings: dict[str, Any], needs: dict[str, str], identity: Any = None) -> str:
+        key = digest(
+            stage, VERSIONS[stage], identity or settings, {role: self.jobs[n].key for role, n in needs.items()}
+        )
+        if twin := next((job for job in self.jobs.values() if job.key == key), None):
+            return twin.id
+        while f"{stage}/{name}" in self.jobs:
+            name += "_"
+        self.jobs[f"{stage}/{name}"] = Job(stage, name, settings, needs, key)
+        return f"{stage}/{name}"
+
+    def ancestry(self, goals: list[str]) -> list[str]:
+        needed = set(goals)
+        for job in reversed(self.jobs.values()):
+            if job.id in needed:
+                needed |= set(job.needs.values())
+        return [name for name in self.jobs if name in needed]
+
+    def shards(self, geometry: str, targets: Sequence[str] = ()) -> dict[str, str]:
+        """The jobs that provide structures in this geometry with these labels."""
+        needs = {"structures": self.ingest}
+        if "gasteiger" in targets:
+            needs["labels"] = self.add("label", "gasteiger", {}, {"structures": self.ingest})
+        if geometry != "input":
+            needs["geometry"] = self.add("relax", geometry, {}, {"structures": self.ingest})
+        return needs
+
+    def screen(self, model: Forest) -> str:
+        study, screen = self.study, self.study.screen
+        targets, geometry = [screen.target] if screen.target else model.targets, screen.geometry or model.geometry
+        settings = {
+            "targets": targets,
+            "columns": study.steinhardt.names,
+            "structures": screen.structures,
+            "trees": screen.trees,
+            "seed": study.seed,
+            "field": (model.split or study.split).field,
+            "max_rejected": study.data.max_rejected,
+        }
+        name = "steinhardt" if geometry == "input" else f"steinhardt-{geometry}"
+        return self.add("screen", name, settings, self.shards(geometry, targets))
+
+    def selection(self, model: Forest) -> tuple[list[str], dict[str, int]]:
+        """The fingerprints that are known by name, and how many more to take from which screen."""
+        if isinstance(model.select, int):
+            return [], {self.screen(model): model.select}
+        if model.select is None:
+            return self.study.steinhardt.names, {}
+        return list(in_order(PAPER_SELECTION if model.select == "paper" else model.select)), {}
+
+    def featurize(self, descriptor: str, geometry: str, for_models: bool = True) -> str:
+        study, name = self.study, descriptor
+        listed = descriptor in study.descriptors and geometry == "input"
+        settings: dict[str, Any] = {}
+        screens: dict[str, int] = {}
+        if descriptor == "steinhardt":
+            columns = set(study.steinhardt.names if listed else ())
+            for model in study.models.values():
+                if isinstance(model, Forest) and model.geometry == geometry:
+                    named, screened = self.selection(model)
+                    columns |= set(named)
+                    screens |= {screen: max(count, screens.get(screen, 0)) for screen, count in screened.items()}
+            if columns >= set(study.steinhardt.names):
+                screens = {}
+            ordered = study.steinhardt.names if columns == set(study.steinhardt.names) else in_order(columns)
+            settings = {"columns": ordered, "select": screens}
+        elif descriptor == "coulomb":
+            form = "plain" if for_models else study.coulomb.form
+            settings = {"form": form, "size": study.coulomb.size} | ({"seed": study.seed} if form == "random" else {})
+            name += "-plain" if listed and form != study.coulomb.form else ""
+        settings |= {"descriptor": descriptor, "version": DESCRIPTORS[descriptor].version}
+        needs = self.shards(geometry) | {screen: screen for screen in screens}
+        return self.add("featurize", name if geometry == "input" else f"{name}-{geometry}", settings, needs)
+
+    def model(self, name: str, model: ModelSettings) -> dict[str, str]:
+        study, kind = self.study, KINDS[model.kind]
+        columns, screens = self.selection(model) if isinstance(model, Forest) else ([], {})
+        jobs = {"screen": screen for screen in screens}
+        jobs["featurize"] = self.featurize(kind.descriptor, model.geometry)
+        jobs["gather"] = self.add(
+            "gather",
+            name,
+            {"targets": model.targets, "per_atom": kind.per_atom, "columns": columns, "select": screens}
+            | {"max_rejected": study.data.max_rejected},
+            self.shards(model.geometry, model.targets) | {"descriptors": jobs["featurize"]} | {s: s for s in screens},
+        )
+        split = {"split": (model.split or study.split).model_dump(exclude_none=True), "seed": study.seed}
+        jobs["split"] = self.add("split", name if model.split else "study", split, {"structures": self.ingest})
+        splits = {role: jobs[role] for role in ("split", "screen") if role in jobs}
+        settings = model.model_dump(exclude=set(ModelSection.model_fields) - {"learning_curve"} | {"select"})
+        jobs["train"] = self.add(
+            "train", name, {**settings, "seed": study.seed}, {"training": jobs["gather"], **splits}
+        )
+        geometry = model.test_geometry or model.geometry
+        needs = self.shards(geometry, model.targets) | {"fits": jobs["train"], **splits}
+        jobs["evaluate"] = self.add("evaluate", name, {"model": name, "geometry": geometry}, needs)
+        return jobs

@@ -1,0 +1,90 @@
+"""What the stages that go shard by shard share. Shard k of every stage holds the structures of ingest's shard k."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from molmill.errors import MolmillError
+from molmill.formats.records import Rejection
+from molmill.stages.context import Context, Facts
+from molmill.storage.receipts import Receipt
+from molmill.storage.shards import part, read_columns, read_structures
+from molmill.structures import Structures
+
+WATER = Structures.from_arrays([3], [8, 1, 1], [[0, 0, 0], [0.96, 0, 0], [-0.24, 0.93, 0]])  # to compile kernels on
+
+
+def shards(context: Context, role: str = "structures") -> list[Receipt]:
+    return context.inputs[role].receipts["shards"]
+
+
+def shard_inputs(context: Context, index: int, fields: Sequence[str] = ()) -> list[Any]:
+    """What `load_shard` gives, as a key. An edited label or a renamed file leaves the work on geometries alone."""
+    facts = shards(context)[index].facts
+    others = [shards(context, role)[index].checksum for role in ("geometry", "labels") if role in context.inputs]
+    return [facts["geometry"], [facts["values"].get(name) for name in fields], others]
+
+
+def load_shard(context: Context, index: int) -> Structures:
+    """A shard in the job's geometry and with its computed labels, less the structures that did not relax."""
+    structures = read_structures(shards(context)[index].read())
+    if "labels" in context.inputs:
+        charges = read_columns(shards(context, "labels")[index].read(), ["gasteiger"])
+        units = {**structures.units, "gasteiger": "e"}
+        structures = replace(structures, atom_fields={**structures.atom_fields, **charges}, units=units)
+    if "geometry" in context.inputs:
+        relaxed = read_structures(shards(context, "geometry")[index].read())
+        structures = replace(structures[np.isin(structures.ids, relaxed.ids)], positions=relaxed.positions)
+    return structures
+
+
+def each_shard(
+    context: Context,
+    folder: str,
+    inputs: Callable[[int], Any],
+    work: Callable[[int, Path], Facts],
+    suffix: str = "parquet",
+) -> list[Receipt]:
+    """Make a part in `folder` for each shard, the largest first, and leave no other parts there."""
+    order = np.argsort([-shard.facts["atoms"] for shard in shards(context)], kind="stable").tolist()
+    context.clear(folder, f"part-*.{suffix}", [part(folder, index, suffix) for index in order])
+    tasks = [
+        context.task(part(folder, k, suffix), inputs(k), payload=k) for k in (order if context.ranks.leads else ())
+    ]
+    receipts = context.spread("shards", tasks, work, "shards")
+    context.receipts["shards"] = receipts = [receipts[place] for place in np.argsort(order)]
+    note_failures(context, list(enumerate(receipts)))
+    return receipts
+
+
+def failures(structures: Structures, causes: dict[int, str]) -> Facts:
+    """Causes by index in the batch, as a task's facts."""
+    return {"failures": [[int(structures.ids[index]), cause] for index, cause in sorted(causes.items())]}
+
+
+def note_failures(context: Context, receipts: list[tuple[int, Receipt]], prefix: str = "") -> None:
+    """Reject the structures that these tasks failed on, by their source."""
+
+    def locate(item: tuple[int, Receipt]) -> list[Rejection]:
+        structures = read_structures(shards(context)[item[0]].read())
+        sources = dict(zip(structures.ids.tolist(), structures.tags["source"], strict=True))
+        return [Rejection(position, sources[position], prefix + cause) for position, cause in item[1].facts["failures"]]
+
+    for found in context.ranks.deal([item for item in receipts if item[1].facts.get("failures")], locate):
+        context.rejected += found
+
+
+def check_rejections(context: Context) -> None:
+    """Stop before training if so much was left out that the model would not be the one that the user expects."""
+    rejections = [Rejection(*row) for manifest in context.inputs.values() for row in manifest.rejected]
+    bad = {rejection.position: rejection for rejection in rejections if not rejection.wanted}
+    records, limit = context.inputs["structures"].facts["records"], context.settings["max_rejected"]
+    if len(bad) > limit * records:
+        first = bad[min(bad)]
+        raise MolmillError(
+            f"{len(bad):,} of {records:,} records were rejected, which is more than {limit:.0%}. "
+            f"The first is {first.source}: {first.cause}. See rejected.csv; mend them, or raise data.max_rejected"
+        )

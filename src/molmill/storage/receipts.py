@@ -1,0 +1,109 @@
+"""Receipts: the proof that a stored result is whole and was made from these inputs.
+
+Paths are relative to the results folder, so that the folder can be moved.
+"""
+
+import json
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+from molmill.errors import MolmillError
+from molmill.storage.atomic import write_text
+
+STATE = Path(".molmill")
+SCRATCH = STATE / "tmp"
+FORMAT = 1  # of everything under STATE, and of the shards and training sets
+
+
+def digest(*parts: Any) -> str:
+    """A key for anything that JSON can hold."""
+    return xxhash.xxh3_128_hexdigest(json.dumps(parts, sort_keys=True).encode())
+
+
+def checksum(path: Path) -> str:
+    state = xxhash.xxh3_128()
+    with path.open("rb", buffering=0) as file:
+        while block := file.read(1 << 18):
+            state.update(block)
+    return state.hexdigest()
+
+
+def read_json(path: Path) -> Any:
+    """The content of one of molmill's own records, or None if it is missing or damaged."""
+    try:
+        record = json.loads(path.read_bytes())
+        content = record["content"] if record["checksum"] == digest(record["content"]) else None
+    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+        return None
+    if content is not None and record.get("format", FORMAT) > FORMAT:
+        raise MolmillError(f"{path} was written by a newer molmill; upgrade, or use another folder")
+    return content
+
+
+def write_json(path: Path, content: Any) -> None:
+    write_text(path, json.dumps({"format": FORMAT, "checksum": digest(content), "content": content}))
+
+
+@dataclass(frozen=True)
+class Receipt:
+    path: str
+    key: str
+    size: int
+    mtime_ns: int
+    checksum: str
+    seconds: float = 0.0
+    facts: dict[str, Any] = field(default_factory=dict)  # what later stages need to know without opening the file
+
+    @classmethod
+    def of(cls, file: Path, path: str, key: str, seconds: float, facts: dict[str, Any]) -> "Receipt":
+        """Describe `file`, which is about to be renamed to `path`."""
+        status = file.stat()
+        return cls(path, key, status.st_size, status.st_mtime_ns, checksum(file), seconds, facts)
+
+    @classmethod
+    def find(cls, path: str, key: str, verify: bool) -> "Receipt | None":
+        """The receipt of a current, undamaged result. One whose time changed, as in a copy, is checked in full."""
+        content = read_json(_place(path))
+        if content is None or content["key"] != key:
+            return None
+        receipt, file = cls(**content), Path(path)
+        if not verify and receipt.fault(Path()) is None:
+            return receipt
+        if not file.is_file() or checksum(file) != receipt.checksum:
+            return None
+        receipt = replace(receipt, mtime_ns=file.stat().st_mtime_ns)
+        receipt.save()
+        return receipt
+
+    def save(self) -> None:
+        write_json(_place(self.path), asdict(self))
+
+    def fault(self, folder: Path) -> str | None:
+        """What a look at the file's size and time finds wrong."""
+        try:
+            status = (folder / self.path).stat()
+        except FileNotFoundError:
+            return f"{self.path} is missing"
+        return None if (status.st_size, status.st_mtime_ns) == (self.size, self.mtime_ns) else f"{self.path} changed"
+
+    def read(self) -> bytes:
+        """The file's checked content. A damaged file is removed, so that the next run makes it again."""
+        file = Path(self.path)
+        content = file.read_bytes() if file.is_file() else None
+        if content is None or xxhash.xxh3_128_hexdigest(content) != self.checksum:
+            file.unlink(missing_ok=True)
+            fault = "is missing" if content is None else "is damaged (its checksum is wrong)"
+            raise MolmillError(f"{self.path} {fault}; run the same command again to make it anew")
+        return content
+
+
+def discard(path: str) -> None:
+    Path(path).unlink(missing_ok=True)
+    _place(path).unlink(missing_ok=True)
+
+
+def _place(path: str) -> Path:
+    return STATE / "receipts" / f"{path.removeprefix(f'{STATE}/')}.json"

@@ -1,0 +1,116 @@
+"""Structures and descriptors as Parquet."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from molmill.storage.receipts import FORMAT
+from molmill.structures import Structures
+
+KINDS = ("fields", "atom_fields", "tags")
+
+
+def part(folder: str, index: int, suffix: str = "parquet") -> str:
+    return f"{folder}/part-{index:06}.{suffix}"
+
+
+def row_keys(structures: Structures, per_atom: bool) -> dict[str, np.ndarray]:
+    """The columns that say what a row is about."""
+    if not per_atom:
+        return {"structure": structures.ids}
+    return {"structure": structures.ids[structures.owners], "atom": structures.atom_indices.astype(np.int32)}
+
+
+def as_arrow(values: np.ndarray, *, nulls: np.ndarray | None = None) -> pa.Array:
+    """Wrap an array without `pyarrow.array`, which imports pandas wherever that is installed: 0.4 s on every rank."""
+    if values.ndim > 1:
+        return pa.FixedSizeListArray.from_arrays(as_arrow(values.reshape(-1)), int(np.prod(values.shape[1:])))
+    if values.dtype == object:
+        texts = [text.encode() for text in values]
+        offsets = np.cumsum([0, *map(len, texts)], dtype=np.int32)
+        return pa.Array.from_buffers(pa.string(), len(texts), [None, *map(pa.py_buffer, (offsets, b"".join(texts)))])
+    data = np.packbits(values, bitorder="little") if values.dtype == bool else np.ascontiguousarray(values)
+    valid = pa.py_buffer(np.packbits(~nulls, bitorder="little")) if nulls is not None else None
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [valid, pa.py_buffer(data)])
+
+
+def as_numpy(column: Any) -> np.ndarray:
+    """The inverse of `as_arrow`. Lists are laid end to end."""
+    column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+    if pa.types.is_fixed_size_list(column.type):
+        return as_numpy(column.values).reshape(len(column), column.type.list_size)
+    if pa.types.is_list(column.type):
+        return as_numpy(column.values)
+    if pa.types.is_string(column.type) or pa.types.is_boolean(column.type):
+        return np.array(column.to_pylist(), object if pa.types.is_string(column.type) else bool)
+    dtype = np.dtype({"float": "f4", "double": "f8"}.get(str(column.type), str(column.type)))
+    values = np.frombuffer(column.buffers()[1] or b"", dtype, len(column), column.offset * dtype.itemsize)
+    if column.null_count:
+        valid = np.unpackbits(np.frombuffer(column.buffers()[0], np.uint8), bitorder="little")
+        return np.where(valid[column.offset : column.offset + len(column)], values, np.nan)
+    return values
+
+
+def write_columns(path: Path, columns: Mapping[str, np.ndarray], about: dict[str, Any]) -> None:
+    """Write plain numbers. Dictionaries, compression and statistics would each cost more than computing them."""
+    arrays = {name: as_arrow(values) for name, values in columns.items()}
+    fields = [pa.field(name, array.type, nullable=False) for name, array in arrays.items()]
+    table = pa.Table.from_arrays(list(arrays.values()), schema=pa.schema(fields, metadata(about)))
+    options = {"use_dictionary": False, "compression": "none", "write_statistics": ["structure"]}
+    pq.write_table(table, path, write_page_checksum=True, write_batch_size=16384, **options)
+
+
+def read_columns(content: bytes, names: list[str] | None = None) -> dict[str, np.ndarray]:
+    table = pq.ParquetFile(pa.BufferReader(content)).read(names, use_threads=False)
+    return {name: as_numpy(table[name]) for name in names or table.column_names}
+
+
+def write_structures(path: Path, structures: Structures) -> None:
+    """A row a structure, and a column for each field. A field with the name of another column gets a suffix."""
+
+    def ragged(values: np.ndarray, nulls: np.ndarray | None = None) -> pa.Array:
+        return pa.ListArray.from_arrays(as_arrow(structures.offsets.astype(np.int32)), as_arrow(values, nulls=nulls))
+
+    columns = {
+        "structure": as_arrow(structures.ids),
+        "name": as_arrow(structures.names),
+        "atoms": as_arrow(structures.sizes),
+        "numbers": ragged(structures.numbers),
+        "positions": ragged(structures.positions),
+        "charge": as_arrow(structures.charges),
+        "cell": as_arrow(structures.cells),
+        "pbc": as_arrow(structures.pbc),
+    }
+    about: dict[str, Any] = {kind: {} for kind in KINDS}
+    for kind in KINDS:
+        for name, values in sorted(getattr(structures, kind).items()):
+            column = name
+            while column in columns:
+                column += "_"
+            about[kind][name] = column
+            nulls = None if kind == "tags" else np.isnan(values)
+            columns[column] = ragged(values, nulls) if kind == "atom_fields" else as_arrow(values, nulls=nulls)
+    about["units"] = structures.units
+    table = pa.Table.from_arrays(list(columns.values()), list(columns), metadata=metadata(about))
+    pq.write_table(table, path, use_dictionary=False, write_page_checksum=True)
+
+
+def read_structures(content: bytes) -> Structures:
+    table = pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False)
+    about = json.loads(table.schema.metadata[b"molmill"])
+    names = {"ids": "structure", "names": "name", "charges": "charge", "cells": "cell", "pbc": "pbc"}
+    return Structures.from_arrays(
+        *(as_numpy(table[name]).copy() for name in ("atoms", "numbers", "positions")),
+        **{name: as_numpy(table[column]) for name, column in names.items()},
+        **{kind: {name: as_numpy(table[column]) for name, column in about[kind].items()} for kind in KINDS},
+        units=about["units"],
+    )
+
+
+def metadata(about: dict[str, Any]) -> dict[str, str]:
+    return {"molmill": json.dumps({"format": FORMAT, **about}, sort_keys=True)}

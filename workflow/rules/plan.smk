@@ -1,0 +1,25 @@
+"""The plan behind the rules. Each job declares only its manifest, as Snakemake deletes a failed job's outputs."""
+
+import shlex
+import sys
+
+from molmill.stages.snakefile import Rules
+
+STUDY = Rules(workflow, config)
+RUN = f"{shlex.quote(sys.executable)} -P -m molmill.stages"
+
+
+def everything(wildcards):
+    return STUDY.manifests(STUDY.plan.jobs)
+
+
+def needs(stage):
+    return lambda wildcards: STUDY.manifests(STUDY.plan.jobs[f"{stage}/{wildcards.name}"].needs.values())
+
+
+def key(stage):
+    return lambda wildcards: STUDY.plan.jobs[f"{stage}/{wildcards.name}"].key
+
+
+def all_local_cores(wildcards):
+    return workflow.cores if workflow.local_exec else 1
