@@ -19,7 +19,6 @@ from molmill.training.examples import Examples, Rows
 SAMPLE_ROWS = 4096  # random matrices that choose and scale the inputs
 SAMPLE_ENTRIES = 1 << 24
 MAX_COMPONENTS = 4096  # the largest entries get wider thresholds, and the least varying go, to stay within it
-MAX_COPIES = 400  # that a merged component counts as, or one iodine atom would outweigh all the geometry
 MIN_SPREAD = 0.05  # a component varies if its deviation is this share of the largest
 MAX_PAIRS = 64  # the commonest pairs of elements get pooled components
 POOL_LEVELS, POOL_STEP = 64, 1 / 60  # thresholds on M_IJ / (Z_I Z_J), and their spacing in 1/bohr
@@ -87,7 +86,7 @@ def fit_binariser(examples: Examples, seed: int, slope: float, pooling: float = 
     noise = torch.from_numpy(random.standard_normal((count, 1, size), np.float32))
     first, second = torch.triu_indices(size, size)
     values = _random_entries(matrices, noise, first, second)[:, 0].T.contiguous()
-    entries, thresholds, slopes, copies = _components(values, first == second, slope)
+    entries, thresholds, slopes = _components(values, first == second, slope)
     used, entries = entries.unique(return_inverse=True)
     pairs, pooled = _pooled_components(matrices) if pooling else (torch.zeros(0, 0).long(), torch.zeros(0).long())
     raw = Binariser(
@@ -96,9 +95,7 @@ def fit_binariser(examples: Examples, seed: int, slope: float, pooling: float = 
     inputs = raw(matrices, noise)[:, 0]
     means, spreads = inputs.mean(0), inputs.std(0)
     plain, counted = spreads.split([len(entries), len(pooled)])
-    # The fast recipe whitens its inputs, so only the paper's needs a merged component to weigh as much as its copies.
-    copies = torch.ones_like(copies) if pooling else copies
-    scales = torch.cat([(copies / (copies * plain**2).mean()).sqrt(), pooling / (counted * counted.mean()).sqrt()])
+    scales = torch.cat([plain.square().mean().rsqrt().expand_as(plain), pooling / (counted * counted.mean()).sqrt()])
     return replace(raw, means=means, scales=scales), inputs.sub_(means).mul_(scales)
 
 
@@ -111,11 +108,12 @@ def _random_entries(matrices: Tensor, noise: Tensor, first: Tensor, second: Tens
     return copies.gather(2, places.unflatten(0, (-1, noise.shape[1])))
 
 
-def _components(values: Tensor, diagonal: Tensor, slope: float) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Return the entry, threshold, slope and number of copies of each component that varies over (entries, rows).
+def _components(values: Tensor, diagonal: Tensor, slope: float) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the entry, threshold and slope of each component that varies over (entries, rows).
 
     Thresholds are a unit apart. But a diagonal entry takes only one value an element, so all the thresholds between
-    two such values are copies of one component: 315 of them between oxygen and sulphur.
+    two such values are copies of one component: 315 of them between oxygen and sulphur. One is kept, since
+    the copies cost time and make the gradient ill-conditioned.
     """
     highest, limit = values.amax(1), 128
     while limit > 2 and (highest[~diagonal].clamp(max=limit) + 1).sum() > 2 * MAX_COMPONENTS:
@@ -124,21 +122,20 @@ def _components(values: Tensor, diagonal: Tensor, slope: float) -> tuple[Tensor,
     for entry, column in enumerate(values):
         if diagonal[entry]:
             levels = column.unique()
-            thresholds, copies, spacing = (levels[1:] + levels[:-1]) / 2, levels.diff().clamp(1, MAX_COPIES), 1.0
+            thresholds, spacing = (levels[1:] + levels[:-1]) / 2, 1.0
         else:
             spacing = max(1.0, float(highest[entry]) / limit)
             thresholds = torch.arange(0, float(highest[entry]) + spacing, spacing)
-            copies = torch.ones_like(thresholds)
         if len(thresholds):
             spreads = torch.sigmoid((column - thresholds[:, None]).mul_(slope / spacing).clamp_(-30, 30)).std(1)
-            entries, slopes = torch.full_like(copies, entry), torch.full_like(copies, slope / spacing)
-            candidates.append(torch.stack([entries, thresholds, slopes, copies, spreads]))
-    entries, thresholds, slopes, copies, spreads = torch.cat([torch.zeros(5, 1), *candidates], dim=1)
+            entries, slopes = torch.full_like(spreads, entry), torch.full_like(spreads, slope / spacing)
+            candidates.append(torch.stack([entries, thresholds, slopes, spreads]))
+    entries, thresholds, slopes, spreads = torch.cat([torch.zeros(4, 1), *candidates], dim=1)
     if spreads.max() < 1e-6:
         raise MolmillError("all training structures have the same Coulomb matrix, so there is nothing to learn from")
     kept = spreads.argsort(descending=True, stable=True)[:MAX_COMPONENTS].sort().values
     kept = kept[spreads[kept] > MIN_SPREAD * spreads.max()]
-    return entries[kept].long(), thresholds[kept], slopes[kept], copies[kept]
+    return entries[kept].long(), thresholds[kept], slopes[kept]
 
 
 def _pooled_components(matrices: Tensor) -> tuple[Tensor, Tensor]:
