@@ -155,7 +155,7 @@ class Structures:
         """Take an index, a slice, a mask or a list of indices. The result is always a batch."""
         starts = np.atleast_1d(self.offsets[:-1][selection])
         sizes = np.atleast_1d(self.offsets[1:][selection]) - starts
-        rows = [selection] if isinstance(selection, int | np.integer) else selection
+        rows: Any = [selection] if isinstance(selection, int | np.integer) else selection
         if isinstance(selection, slice) and selection.step in (None, 1) and len(sizes):
             atoms: Any = slice(starts[0], starts[-1] + sizes[-1])
         else:

@@ -1,6 +1,5 @@
 """The study file, validated. An unknown key is an error."""
 
-import difflib
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -10,7 +9,7 @@ import yaml
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from molmill.descriptors import fingerprints
-from molmill.errors import MolmillError
+from molmill.errors import MolmillError, suggestion
 
 WORKFLOW = (Path(__file__).parent / "workflow").resolve()
 BUNDLED = {path.stem: path for path in sorted((WORKFLOW / "studies").glob("*.yaml"))}
@@ -70,7 +69,7 @@ class Data(Section):
 class Split(Section):
     test: Share | None = None
     train: Share | None = None
-    folds: int | None = Field(None, ge=2, le=100)
+    folds: int | None = Field(default=None, ge=2, le=100)
     field: str | None = None
 
     @model_validator(mode="after")
@@ -182,13 +181,6 @@ class Study(Section):
             ):
                 raise ValueError(f"models.{name}.select: there are only {len(self.steinhardt.names)} fingerprints")
         return self
-
-
-def suggestion(word: str, known: Iterable[str]) -> str:
-    spellings = {name.lower(): name for name in known}
-    if close := difflib.get_close_matches(word.lower(), spellings, 1, 0.7):
-        return f'; did you mean "{spellings[close[0]]}"?'
-    return f"; the choices are: {', '.join(spellings.values())}" if spellings else ""
 
 
 def _validate(given: Any, where: str) -> Study:

@@ -8,7 +8,7 @@ from molmill.structures import Structures
 HARTREE, BOHR, KCAL_PER_MOL, KJ_PER_MOL = 27.211386245988, 0.529177210903, 1 / 23.060547830619, 1 / 96.48533212
 DEBYE_PER_E_ANGSTROM = 4.80320471
 
-_CONVERSIONS = {
+_CONVERSIONS: dict[str, dict[str, float]] = {
     "eV": {"ev": 1, "mev": 1e-3, "hartree": HARTREE, "ha": HARTREE, "eh": HARTREE, "ry": HARTREE / 2}
     | {"kcal/mol": KCAL_PER_MOL, "kj/mol": KJ_PER_MOL},
     "Å": {"å": 1, "angstrom": 1, "bohr": BOHR},

@@ -58,14 +58,14 @@ def _snakemake(folder: Path, ranks: int | None) -> int:
     for number in claims.STOP_SIGNALS:
         signal.signal(number, lambda number, _: claims.ask_to_stop(folder, number))
     environment = {**os.environ, FOLDER: str(folder)} | ({"MOLMILL_RANKS": str(ranks)} if ranks else {})
-    profile = os.environ.get("MOLMILL_PROFILE") or WORKFLOW / "profiles" / "default"
+    profile = os.environ.get("MOLMILL_PROFILE") or str(WORKFLOW / "profiles" / "default")
     command = [
         sys.executable,
         "-P",
         "-m",
         "snakemake",
         "--snakefile",
-        WORKFLOW / "Snakefile",
+        str(WORKFLOW / "Snakefile"),
         "--workflow-profile",
         profile,
     ]

@@ -5,9 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from molmill.report.numbers import duration, error, fit_quality, size
 from molmill.stages.folder import RUN, job_lease
 from molmill.stages.jobs import Plan
-from molmill.stages.status import Status, duration
+from molmill.stages.status import Status
 from molmill.storage.leases import is_held
 
 if TYPE_CHECKING:
@@ -24,7 +25,6 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]], right: Seq
 
 
 def show_plan(study: "Study", plan: Plan, folder: Path) -> None:
-    from molmill.report.numbers import size
     from molmill.stages.estimate import disk_by_job, measure_input
     from molmill.stages.source import missing_downloads
 
@@ -73,8 +73,6 @@ def show_status(folder: Path) -> None:
 
 
 def show_results(plan: Plan, folder: Path) -> None:
-    from molmill.report.numbers import error, fit_quality
-
     manifests = plan.manifests(folder)
     data = manifests["ingest/structures"].facts
     left_out = {row[0] for manifest in manifests.values() for row in manifest.rejected}

@@ -9,9 +9,11 @@ from functools import partial, reduce
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
+
+intrinsic: Any = extending.intrinsic  # its callers leave out the first argument, which its annotation does not know
 
 WIDTH = 12
 _QUAD = ir.VectorType(ir.DoubleType(), 4)  # LLVM breaks a vector of twelve into scalars, so there are three of four

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-import numba
 import numpy as np
 
 from molmill.errors import MolmillError
+from molmill.kernels import kernel
 from molmill.structures import Structures
 
 SMALL = 400  # atoms; below this, trying every pair is faster than a cell list
@@ -79,12 +79,14 @@ def _cell_list(structures: Structures, index: int, cutoff: float) -> tuple[np.nd
     first, last = structures.offsets[index : index + 2]
     periodic = structures.pbc[index]
     cell = complete_cell(structures.cells[index] * periodic[:, None])
-    finder = vesin.NeighborList(cutoff, full_list=True, sorted=True, n_threads=1)
-    centres, atoms, vectors = finder.compute(structures.positions[first:last], cell, periodic.tolist(), "ijD")
+    finder = vesin.NeighborList(cutoff=float(cutoff), full_list=True, sorted=True, n_threads=1)
+    centres, atoms, vectors = finder.compute(
+        points=structures.positions[first:last], box=cell, periodic=periodic.tolist(), quantities="ijD"
+    )
     return np.bincount(centres, minlength=last - first), atoms + first, vectors
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def _all_pairs(offsets: np.ndarray, positions: np.ndarray, cutoff: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     counts = np.empty(offsets[-1] - offsets[0], np.int64)
     atoms = np.empty(8 * len(counts) + SMALL, np.int64)

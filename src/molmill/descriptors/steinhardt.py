@@ -11,14 +11,14 @@ distance, so each cutoff extends the sums of the one before. The plain reference
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
-import numba
 import numpy as np
 
 from molmill.descriptors.fingerprints import CUTOFFS, DEGREES, WEIGHTS, Fingerprint, steinhardt_names
 from molmill.descriptors.lanes import WIDTH, any_below, load, splat, store, store_roots
 from molmill.descriptors.neighbours import find_neighbours
 from molmill.errors import MolmillError
-from molmill.structures import Structures, StructuresLike, as_structures
+from molmill.kernels import inlined, kernel
+from molmill.structures import StructuresLike, as_structures
 
 # The 18 weights are ten functions, one a lane, as they are or normalised: 1, r, 1/r, a, a/r, a^1.5/r, a^1.5 r and
 # a exp(-4 (r - c)^2) for c = 1.5, 2.0, 2.5. Even weights are the normalised ones.
@@ -26,9 +26,6 @@ LANE_OF_WEIGHT = dict(zip(WEIGHTS, (0, 0, 1, 2, 3, 3, 4, 4, 5, 5, 6, 6, 7, 7, 8,
 CANCELLED = 1e-7  # below this normalised Q^2, rounding in the pair sum would show in the root
 TILE = 64  # atoms whose rows stay in cache until they are written out as columns
 BATCH_ATOMS = 16384
-
-kernel = numba.njit(cache=True, nogil=True, error_model="numpy")
-inlined = numba.njit(inline="always", error_model="numpy")
 
 
 def steinhardt(
@@ -43,24 +40,19 @@ def steinhardt(
 
     The columns are those of `steinhardt_names(degrees, cutoffs, weights)`, or just the named `columns`.
     """
-    batch = as_structures(structures)
+    whole = as_structures(structures)
     names = steinhardt_names(degrees, cutoffs, weights) if columns is None else columns
-    values = np.empty((len(names), len(batch.numbers)), np.float32)
-    fill_columns(batch, names, values)
-    return values.T
-
-
-def fill_columns(structures: Structures, names: Sequence[str], values: np.ndarray) -> None:
-    """Write the named fingerprints into a contiguous (columns, atoms) float32 array."""
+    values = np.empty((len(names), len(whole.numbers)), np.float32)
     if not names:
-        return
+        return values.T
     degrees, cutoffs, places = _layout(tuple(names))
-    for batch, first in structures.batches(BATCH_ATOMS):
+    for batch, first in whole.batches(BATCH_ATOMS):
         near = find_neighbours(batch, cutoffs[-1])
         numbers = batch.numbers[near.atoms]
         overlap = _fill(near.offsets, numbers, near.vectors, degrees, cutoffs, places, values, first)
         if overlap >= 0:
             raise MolmillError(f"{batch.describe(batch.owners[overlap])}: two atoms are in the same place")
+    return values.T
 
 
 @lru_cache(maxsize=16)

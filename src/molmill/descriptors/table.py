@@ -30,9 +30,9 @@ def _fingerprints(structures: Structures, settings: Settings) -> dict[str, np.nd
 def _too_crowded(structures: Structures, settings: Settings) -> dict[int, str]:
     from molmill.descriptors.neighbours import crowding, needs_cell_list
 
-    large = np.flatnonzero(needs_cell_list(structures))
+    large = np.flatnonzero(needs_cell_list(structures)).tolist()
     cutoff = max(Fingerprint.parse(name).cutoff for name in settings["columns"]) if len(large) else 0
-    return {int(index): cause for index in large if (cause := crowding(structures, index, cutoff))}
+    return {index: cause for index in large if (cause := crowding(structures, index, cutoff))}
 
 
 def _matrices(structures: Structures, settings: Settings) -> dict[str, np.ndarray]:

@@ -24,9 +24,9 @@ def faults(structures: Structures) -> dict[int, str]:
         for name, values in columns.items():
             for index in rows[np.isinf(values)]:
                 causes.setdefault(int(index), f'its field "{name}" is infinite')
-    for index in np.flatnonzero(needs_cell_list(structures)):
+    for index in np.flatnonzero(needs_cell_list(structures)).tolist():
         if index not in causes and (cause := crowding(structures, index, longest_bond(structures[index]))):
-            causes[int(index)] = cause
+            causes[index] = cause
 
     sound = np.setdiff1d(np.arange(len(structures)), list(causes))
     rest = structures.without(causes)

@@ -5,7 +5,6 @@ import glob
 import gzip
 import io
 import lzma
-import os
 import re
 import tarfile
 import zipfile
@@ -17,16 +16,18 @@ from typing import IO, Any
 from molmill.errors import MolmillError
 
 DECOMPRESSORS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-_SHORT_FORMS = {".tgz": ".tar.gz", ".tbz2": ".tar.bz2", ".txz": ".tar.xz"}
+_SHORT_FORMS = {".tgz": ".gz", ".tbz2": ".bz2", ".txz": ".xz"}
 ARCHIVES = (".tar", ".zip")
+_BLOCK = 1 << 20
 DAMAGE = (OSError, EOFError, tarfile.TarError, zipfile.BadZipFile, lzma.LZMAError, zlib.error, RuntimeError)
 
 
 def suffixes(name: str) -> tuple[str, str]:
     """A name's format suffix and its compression suffix, which may be empty."""
-    stem, last = os.path.splitext(name.lower())  # noqa: PTH122  (a Path for each of 10^5 members costs seconds)
-    stem, last = os.path.splitext(stem + _SHORT_FORMS.get(last, last))  # noqa: PTH122
-    return (stem[stem.rfind(".") :], last) if last in DECOMPRESSORS else (last, "")
+    stem, dot, last = name.lower().rpartition(".")
+    if short := _SHORT_FORMS.get(dot + last):
+        return ".tar", short
+    return (stem[stem.rfind(".") :], dot + last) if dot + last in DECOMPRESSORS else (dot + last, "")
 
 
 def find_files(path: Path, wanted: Collection[str]) -> list[tuple[str, str]]:
@@ -48,24 +49,30 @@ def find_files(path: Path, wanted: Collection[str]) -> list[tuple[str, str]]:
 
 def members(raw: IO[bytes], name: str, wanted: Collection[str]) -> Iterator[tuple[IO[bytes], str]]:
     """A file as one decompressed stream, or an archive as a stream for each wanted member, with their names."""
-    kind, stream = suffixes(name)[0], _decompressed(raw, name)
+    kind = suffixes(name)[0]
+    stream: Any = _decompressed(raw, name)
     if kind == ".zip":
         with zipfile.ZipFile(stream) as archive:
             for member in sorted(archive.namelist(), key=_natural):
                 if _is_wanted(member, wanted):
                     yield _decompressed(archive.open(member), member), f"{name}/{member}"
     elif kind == ".tar":
-        with tarfile.open(fileobj=io.BufferedReader(stream, 1 << 20), mode="r:") as tar:  # type: ignore[type-var]
-            while entry := tar.next():
-                tar.members.clear()  # type: ignore[attr-defined]  # or memory would grow with the archive
-                if entry.isfile() and _is_wanted(entry.name, wanted):
-                    content: Any = tar.extractfile(entry)
-                    yield _decompressed(content, entry.name), f"{name}/{entry.name}"
-            tar.fileobj.seek(tar.offset)  # type: ignore[union-attr]
-            if tar.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):  # type: ignore[union-attr]
-                raise tarfile.ReadError("the archive stops early")  # tarfile takes a cut header for the end
+        for content, member in _tar_members(io.BufferedReader(stream, _BLOCK), wanted):
+            yield _decompressed(content, member), f"{name}/{member}"
     else:
         yield stream, name
+
+
+def _tar_members(stream: Any, wanted: Collection[str]) -> Iterator[tuple[Any, str]]:
+    tar: Any = tarfile.TarFile(fileobj=stream)
+    while entry := tar.next():
+        tar.members.clear()  # or memory would grow with the archive
+        if entry.isfile() and _is_wanted(entry.name, wanted):
+            small = entry.size < _BLOCK and not entry.issparse()  # tarfile's own stream costs more than such a file
+            yield io.BytesIO(stream.read(entry.size)) if small else tar.extractfile(entry), entry.name
+    stream.seek(tar.offset)
+    if stream.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):  # tarfile takes a cut or damaged header for the end
+        raise tarfile.ReadError("the archive stops early")
 
 
 def _decompressed(stream: IO[bytes], name: str) -> IO[bytes]:

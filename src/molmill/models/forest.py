@@ -48,7 +48,8 @@ def grow_block(
     """Grow the trees with these numbers. Returns their part of a forest's state, and each input's importance."""
     width = data.codes.shape[1]
     tried, tolerance = max(1, round(inputs_per_node * width)), TOLERANCE * float(data.targets.var(dtype=np.float64))
-    state, importance = {}, np.zeros(width)
+    state: dict[str, np.ndarray] = {}
+    importance = np.zeros(width)
     for tree in trees:
         links, values, gains = grow_tree(data, tried, leaf_rows, tolerance, np.random.default_rng([seed, target, tree]))
         name = f"{target}/{tree:06}"

@@ -1,11 +1,12 @@
 """The table of model kinds. A kind's module is imported only when a model of it is restored."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 
+from molmill.errors import MolmillError, suggestion
 from molmill.structures import Structures
 
 
@@ -35,3 +36,16 @@ def _coulomb(state: Mapping[str, np.ndarray], about: dict[str, Any]) -> Predicto
 
 
 KINDS = {"forest": Kind("steinhardt", True, _forest), "coulomb": Kind("coulomb", False, _coulomb)}
+
+
+def check_target(target: str, per_atom: bool, fields: Collection[str], atom_fields: Collection[str]) -> None:
+    ours, others = ([*atom_fields, "gasteiger"], fields) if per_atom else (fields, [*atom_fields, "gasteiger"])
+    if target in ours:
+        return
+    if target in others:
+        kinds = " or ".join(name for name, kind in KINDS.items() if kind.per_atom != per_atom)
+        raise MolmillError(
+            f'"{target}" is given per {"structure" if per_atom else "atom"}; learn it with kind: {kinds}'
+        )
+    row = "atom" if per_atom else "structure"
+    raise MolmillError(f'the data has no field "{target}" with one number for each {row}{suggestion(target, ours)}')

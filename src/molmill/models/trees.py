@@ -6,16 +6,16 @@ or a leaf's mean. Rows that are at most the threshold go left.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
-import numba
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
+
+from molmill.kernels import kernel
 
 BINS = 256
 SPLIT_ROWS = 2048  # a larger node chooses its split from a random sample of about this many rows
 WALKERS = 16  # rows that walk a tree side by side, so that their cache misses overlap
-
-kernel = numba.njit(cache=True, nogil=True, error_model="numpy")
 
 
 @dataclass(frozen=True)
@@ -143,7 +143,7 @@ def _best_split(
     count: int,
     histograms: np.ndarray,
     occupied: np.ndarray,
-) -> tuple[int, int]:
+) -> tuple[Any, int]:
     """The input and last left bin that reduce the squared error most, or -1. Leaves the scratch arrays zeroed."""
     all_weight, all_sum = np.float32(0), np.float32(0)
     for index in range(first, last, stride):
@@ -164,7 +164,7 @@ def _best_split(
             bits = occupied[slot, word]
             occupied[slot, word] = 0
             while bits:
-                code = np.uint64(word * 64) + trailing_zeros(bits)
+                code = np.uint64(word * 64) + trailing_zeros(bits)  # type: ignore[call-arg]
                 bits &= bits - np.uint64(1)
                 excess, balance = total - centre * weight, weight * (all_weight - weight)
                 if excess * excess > best * balance:

@@ -1,6 +1,7 @@
 """How a stage's ranks are started: srun inside a Slurm job, mpiexec elsewhere."""
 
 import os
+import re
 import shlex
 import shutil
 import sys
@@ -27,7 +28,10 @@ def cores_per_rank() -> int:
 def default_ranks() -> int:
     if not in_slurm_job():
         return cores()
-    return int(os.environ.get("SLURM_NTASKS") or os.environ.get("SLURM_JOB_NUM_NODES", 1))
+    # With no task count asked for, a rank goes on each core. Slurm writes them as "32(x2),16".
+    nodes = re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ.get("SLURM_JOB_CPUS_PER_NODE", "1"))
+    every_core = sum(max(1, int(count) // cores_per_rank()) * int(times or 1) for count, times in nodes)
+    return int(os.environ.get("SLURM_NTASKS") or every_core)
 
 
 def launch_command(ranks: int, program: Sequence[str]) -> list[str]:

@@ -13,7 +13,7 @@ R = TypeVar("R")
 
 DEDICATED = 16  # with more ranks than this, rank 0 only deals
 _NAP = 0.002  # seconds; MPI's own waiting spins, and would take a core from a rank that works with threads
-_MISMATCH = """the launcher started {asked} processes, but MPI sees {size}: it does not match the MPI library ({library}).
+_MISMATCH = """the launcher started {asked} processes, but MPI sees {size}: it does not suit the library ({library}).
 Under Slurm, set MOLMILL_SRUN_MPI in the site file: pmi2 for the mpich wheel, MPICH and Intel MPI, pmix for Open MPI.
 Elsewhere, set MOLMILL_MPIEXEC to the mpiexec that belongs to that library."""
 
@@ -21,7 +21,8 @@ Elsewhere, set MOLMILL_MPIEXEC to the mpiexec that belongs to that library."""
 class Ranks:
     def __init__(self, comm: Any = None) -> None:
         self.comm = comm
-        self.rank, self.size = (comm.rank, comm.size) if comm else (0, 1)
+        self.rank: int = comm.rank if comm else 0
+        self.size: int = comm.size if comm else 1
         self.local_rank, self.local_size = 0, 1
         if comm:
             from mpi4py import MPI

@@ -20,3 +20,9 @@ def size(count: float) -> str:
     power = min(4, max(1, int(math.log10(max(count, 1)) // 3)))
     value = count / 1000**power
     return f"{value:.{int(value < 10)}f} {' kMGT'[power]}B"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.{int(seconds < 10)}f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from molmill.elements import SYMBOLS
+from molmill.models.kinds import check_target
 from molmill.stages.context import Context, Facts
 from molmill.stages.featurize import chosen_fingerprints
 from molmill.stages.sharded import check_rejections, each_shard, load_shard, shard_inputs, shards
-from molmill.stages.source import check_target
 from molmill.storage.shards import read_columns, row_keys
 from molmill.storage.training_set import write_part, write_whole
 from molmill.structures import Structures

@@ -115,7 +115,7 @@ def _units(shards: list[Facts]) -> dict[str, str]:
 
 
 def _give_all_columns(context: Context, receipts: list[Receipt], columns: dict[str, list[str]]) -> None:
-    """A field that only some records have must be a column of every shard, or the folder would not open as one table."""
+    """A field that only some records have must be a column of every shard, for the folder to open as one table."""
 
     def rewrite(receipt: Receipt, path: Path) -> Facts:
         s = read_structures(receipt.read())

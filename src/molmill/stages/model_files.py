@@ -59,7 +59,7 @@ def trained_fits(context: Context) -> list[TrainedFit]:
 
 
 def compile_forest() -> None:
-    leaf = {"0/0/links": np.zeros(1, np.int64), "0/0/values": np.zeros(1, np.float32), "0/0/offset": np.zeros(())}
+    leaf: Any = {"0/0/links": np.zeros(1, np.int64), "0/0/values": np.zeros(1, np.float32), "0/0/offset": np.zeros(())}
     about = {"kind": "forest", "targets": ["q"], "columns": ["Z", "q4_r150_f1"], "charges": [], "numbers": [1, 8]}
     Model(leaf, {**about, "units": {}, "geometry": "input"}).predict(WATER)
 
@@ -72,7 +72,7 @@ def write_all(
     metrics: list[dict[str, Any]],
     curve: list[dict[str, Any]],
 ) -> None:
-    """Write each file as a task of its own. `names` are the targets and then their dipoles, as the pieces number them."""
+    """Write each file as a task of its own. The pieces number their `names`: the targets, then their dipoles."""
     saved, folder = fits[0], f"models/{context.job.name}"
     targets, predicted = saved.about["targets"], [piece.checksum for piece in pieces]
     derived = [row for row in metrics if row["target"] not in targets]

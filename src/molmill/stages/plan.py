@@ -6,13 +6,13 @@ from typing import Any
 
 from molmill.descriptors.fingerprints import PAPER_SELECTION, in_order
 from molmill.descriptors.table import DESCRIPTORS
-from molmill.errors import MolmillError
+from molmill.errors import MolmillError, suggestion
 from molmill.models.kinds import KINDS
 from molmill.stages import VERSIONS
 from molmill.stages.jobs import Job, Plan
 from molmill.stages.source import ingest_settings
 from molmill.storage.receipts import digest
-from molmill.study import Forest, ModelSection, ModelSettings, Study, suggestion
+from molmill.study import Forest, ModelSection, ModelSettings, Study
 
 
 def make_plan(study: Study, only: Sequence[str] = (), verify: bool = False) -> Plan:
@@ -30,7 +30,11 @@ def make_plan(study: Study, only: Sequence[str] = (), verify: bool = False) -> P
     needed = planner.ancestry(goals)
     described = study.model_dump(mode="json", exclude_none=True)
     if chosen:
-        settings = {**described, "data": {**described["data"], "path": Path(study.data.path or "").name}}
+        # Only the files' names: the page is sent to others, and moving the data changes nothing.
+        paths = {
+            key: Path(value).name for key in ("path", "exclude") if isinstance(value := described["data"].get(key), str)
+        }
+        settings = {**described, "data": described["data"] | paths}
         needed.append(
             planner.add("report", "page", {"study": settings, "models": chosen}, {job: job for job in needed})
         )
@@ -121,7 +125,7 @@ class _Planner:
     def model(self, name: str, model: ModelSettings) -> dict[str, str]:
         study, kind = self.study, KINDS[model.kind]
         columns, screens = self.selection(model) if isinstance(model, Forest) else ([], {})
-        jobs = {"screen": screen for screen in screens}
+        jobs = {"screen": next(iter(screens))} if screens else {}
         jobs["featurize"] = self.featurize(kind.descriptor, model.geometry)
         jobs["gather"] = self.add(
             "gather",
@@ -132,7 +136,7 @@ class _Planner:
         )
         split = {"split": (model.split or study.split).model_dump(exclude_none=True), "seed": study.seed}
         jobs["split"] = self.add("split", name if model.split else "study", split, {"structures": self.ingest})
-        splits = {role: jobs[role] for role in ("split", "screen") if role in jobs}
+        splits: dict[str, str] = {role: jobs[role] for role in ("split", "screen") if role in jobs}
         settings = model.model_dump(exclude=set(ModelSection.model_fields) - {"learning_curve"} | {"select"})
         jobs["train"] = self.add(
             "train", name, {**settings, "seed": study.seed}, {"training": jobs["gather"], **splits}

@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from molmill.report.numbers import duration
 from molmill.stages.jobs import Job
-from molmill.stages.status import Status, duration
+from molmill.stages.status import Status
 
 LINE_SECONDS = 15
 WIDTH = 28  # of a job's name

@@ -98,7 +98,9 @@ def _run(ranks: Ranks, name: str, stop: _Stop) -> None:
             status.save(job)
 
     lease = Lease(folder.job_lease(job), f"{name} is being run already (WHO)", beat) if ranks.leads else None
-    inputs = ranks.once(lambda: (check(True), _inputs(plan, job))[1])
+    if lease:
+        check(True)
+    inputs = ranks.once(lambda: _inputs(plan, job))
     context = Context(ranks, plan, job, inputs, status, stop.asked)
     stage = import_module(f"molmill.stages.{job.stage}")
     stop.graceful = job.is_network

@@ -1,20 +1,20 @@
-"""A study's input as it looks before any job starts: where it is, whether it changed, and what its first records hold."""
+"""A study's input before any job starts: where it is, whether it changed, and what its first records hold."""
 
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from molmill.errors import MolmillError
+from molmill.errors import MolmillError, suggestion
 from molmill.formats.downloads import DATASETS, UNCHARACTERIZED, Download, cache, fetch
 from molmill.formats.reading import PARSERS, frames, input_files
 from molmill.formats.records import RecordError
-from molmill.models.kinds import KINDS
+from molmill.models.kinds import KINDS, check_target
 from molmill.storage.receipts import digest
-from molmill.study import Study, suggestion
+from molmill.study import Study
 
 PEEK = 2000  # records
 
@@ -37,7 +37,7 @@ def fetch_missing(study: Study) -> None:
 
 
 def ingest_settings(study: Study) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The ingest job's settings, and what its key is made of: the files' names, sizes and times, but not their place."""
+    """The ingest job's settings, and what its key is made of: the files' names, sizes and times, not their place."""
     data, files, exclude = study.data, [], []
     if not missing_downloads(study):
         files = [(name, os.stat(file)) for name, file in input_files(data_path(study))]  # noqa: PTH116
@@ -64,19 +64,6 @@ def _excluded(study: Study) -> list[int]:
     if not (indices := re.findall(r"^[ \t]*(\d+)(?!\S)", text, re.MULTILINE)):
         raise MolmillError(f"data.exclude: no line of {path} starts with an index")
     return sorted(set(map(int, indices)))
-
-
-def check_target(target: str, per_atom: bool, fields: Collection[str], atom_fields: Collection[str]) -> None:
-    ours, others = ([*atom_fields, "gasteiger"], fields) if per_atom else (fields, [*atom_fields, "gasteiger"])
-    if target in ours:
-        return
-    if target in others:
-        kinds = " or ".join(name for name, kind in KINDS.items() if kind.per_atom != per_atom)
-        raise MolmillError(
-            f'"{target}" is given per {"structure" if per_atom else "atom"}; learn it with kind: {kinds}'
-        )
-    row = "atom" if per_atom else "structure"
-    raise MolmillError(f'the data has no field "{target}" with one number for each {row}{suggestion(target, ours)}')
 
 
 def check_fields(study: Study, models: Sequence[str]) -> None:

@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 
 from molmill.descriptors.bonds import atom_order_keys, bond_graph_keys
-from molmill.errors import MolmillError
+from molmill.errors import MolmillError, suggestion
 from molmill.stages.context import Context, Facts
 from molmill.stages.sharded import shards
 from molmill.storage.shards import read_structures, write_columns
-from molmill.study import suggestion
 from molmill.training.splits import UNUSED, Order, assign
 
 
@@ -24,7 +23,7 @@ def run(context: Context) -> Facts:
         labels = assign(order, split, field)
         write_columns(path, {"structure": ids, "fold": labels, "group": order.ranks}, {"split": split})
         counts = np.bincount(labels - UNUSED).tolist()
-        return {"unused": counts[0], "trained": counts[1], "tested": counts[2:]}
+        return {"unused": counts[0], "trained": counts[1], "tested": counts[2:], "trajectory": order.trajectory}
 
     return context.single("folds", task, write).facts
 
@@ -39,7 +38,7 @@ def survey(context: Context, field: str | None, seed: int, skip: bool) -> Any:
     if field and field not in (known := data["fields"] + data["tags"]):
         raise MolmillError(f'split.field: the data has no field "{field}"{suggestion(field, known)}')
 
-    def look(index: int) -> list[np.ndarray]:
+    def look(index: int) -> list[Any]:
         s = read_structures(shards(context)[index].read())
         values = {**s.fields, **s.tags}[field] if field else s.ids
         return [s.ids, values, bond_graph_keys(s), atom_order_keys(s), s.pbc.any(axis=1)]

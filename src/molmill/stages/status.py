@@ -6,6 +6,7 @@ import time
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+from molmill.report.numbers import duration
 from molmill.stages.jobs import Job
 from molmill.storage.receipts import STATE, read_json, write_json
 
@@ -52,12 +53,6 @@ class Status:
             return ""
         rate = f"{self.rate:,.1f}/s" if self.rate >= 1 else f"{60 * self.rate:.2g}/min"
         return rate + (f", {duration((self.total - self.done) / self.rate)} left" if self.total else "")
-
-
-def duration(seconds: float) -> str:
-    if seconds < 120:
-        return f"{seconds:.{int(seconds < 10)}f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
 
 
 def _place(job: Job) -> Path:

@@ -14,13 +14,18 @@ def replacing(path: Path, scratch: Path | None = None) -> Iterator[Path]:
 
     The temporary lies in `scratch`, which must be on the same file system, or else beside `path`.
     """
-    folder = scratch or path.parent
+    with temporary_in(scratch or path.parent) as temporary:
+        yield temporary
+        path.parent.mkdir(parents=True, exist_ok=True)
+        temporary.replace(path)
+
+
+@contextmanager
+def temporary_in(folder: Path) -> Iterator[Path]:
     folder.mkdir(parents=True, exist_ok=True)
     temporary = folder / f".{uuid.uuid4().hex}{TEMPORARY}"
     try:
         yield temporary
-        path.parent.mkdir(parents=True, exist_ok=True)
-        temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
 

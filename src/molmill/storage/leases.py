@@ -18,7 +18,7 @@ from pathlib import Path
 import psutil
 
 from molmill.errors import MolmillError
-from molmill.storage.atomic import replacing
+from molmill.storage.atomic import temporary_in
 
 BEAT = 0.5  # seconds
 EXPIRY = 30.0  # seconds without a beat after which a holder on another host is taken for dead
@@ -89,7 +89,7 @@ class Lease:
             raise MolmillError(refusal.replace("WHO", holder.who, 1))
         number = int(holder.file.name) + 1 if holder else 1
         self.file = folder / str(number)
-        with suppress(FileExistsError), replacing(folder / "claim") as claim:
+        with suppress(FileExistsError), temporary_in(folder) as claim:
             claim.write_text(json.dumps([socket.gethostname(), os.getpid(), _start_of(os.getpid())]))
             os.link(claim, self.file)  # fails if another was first, and is atomic on NFS
             if max(_numbers(folder)) == number:

@@ -90,14 +90,24 @@ class Receipt:
         return None if (status.st_size, status.st_mtime_ns) == (self.size, self.mtime_ns) else f"{self.path} changed"
 
     def read(self) -> bytes:
-        """The file's checked content. A damaged file is removed, so that the next run makes it again."""
+        """The file's checked content."""
         file = Path(self.path)
-        content = file.read_bytes() if file.is_file() else None
-        if content is None or xxhash.xxh3_128_hexdigest(content) != self.checksum:
-            file.unlink(missing_ok=True)
-            fault = "is missing" if content is None else "is damaged (its checksum is wrong)"
-            raise MolmillError(f"{self.path} {fault}; run the same command again to make it anew")
+        content = file.read_bytes() if file.is_file() else b""
+        self._check(xxhash.xxh3_128_hexdigest(content))
         return content
+
+    def verified(self) -> Path:
+        """The path of a checked file that is too large to read at once."""
+        file = Path(self.path)
+        self._check(checksum(file) if file.is_file() else "")
+        return file
+
+    def _check(self, found: str) -> None:
+        """A damaged file is removed, so that the next run makes it again."""
+        if found != self.checksum:
+            fault = "is damaged (its checksum is wrong)" if Path(self.path).exists() else "is missing"
+            Path(self.path).unlink(missing_ok=True)
+            raise MolmillError(f"{self.path} {fault}; run the same command again to make it anew")
 
 
 def discard(path: str) -> None:

@@ -105,7 +105,8 @@ def read_structures(content: bytes) -> Structures:
     about = json.loads(table.schema.metadata[b"molmill"])
     names = {"ids": "structure", "names": "name", "charges": "charge", "cells": "cell", "pbc": "pbc"}
     return Structures.from_arrays(
-        *(as_numpy(table[name]).copy() for name in ("atoms", "numbers", "positions")),
+        sizes=as_numpy(table["atoms"]),
+        **{name: as_numpy(table[name]).copy() for name in ("numbers", "positions")},  # numba wants them writable
         **{name: as_numpy(table[column]) for name, column in names.items()},
         **{kind: {name: as_numpy(table[column]) for name, column in about[kind].items()} for kind in KINDS},
         units=about["units"],

@@ -17,12 +17,13 @@ class Order:
     """Groups of structures in a seeded order. Tests take from its front, and training and screening from its back."""
 
     ranks: np.ndarray  # (structures,) the place of each structure's group
+    trajectory: bool = False
 
     @classmethod
     def of(cls, graphs: np.ndarray, atom_orders: np.ndarray, periodic: np.ndarray, seed: int) -> "Order":
         _, counts = np.unique(graphs, return_counts=True)
         if (atom_orders == atom_orders[0]).all() and (periodic.all() or 2 * counts.max() > len(graphs)):
-            return cls(np.arange(len(graphs))[::-1])  # a trajectory: contiguous blocks, and the test at its end
+            return cls(np.arange(len(graphs))[::-1], True)  # contiguous blocks, and the test at its end
         salt = np.random.SeedSequence(seed).generate_state(1, np.uint64)
         return cls(np.unique(scrambled(graphs ^ salt), return_inverse=True)[1])
 

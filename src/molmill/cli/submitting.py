@@ -1,0 +1,46 @@
+"""`submit`: check a command here, and hand it to cluster/run.sbatch."""
+
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from molmill.cli.running import Request, preview
+from molmill.errors import MolmillError
+from molmill.stages.source import fetch_missing
+
+SCRIPT = (Path(__file__).parents[1] / "cluster" / "run.sbatch").resolve()
+
+
+@dataclass(frozen=True)
+class Submission:
+    words: list[str]  # the command that the job runs
+    slurm: dict[str, Any]  # sbatch's options
+    wait: bool
+
+    def submit(self, request: Request, dry_run: bool) -> int:
+        if request.ranks and request.ranks < self.slurm["nodes"]:
+            raise MolmillError(f"--ranks {request.ranks} cannot use --nodes {self.slurm['nodes']}")
+        options = [f"--{name}={value}" for name, value in self.slurm.items() if value is not None]
+        options.append(f"--ntasks={request.ranks}" if request.ranks else "--exclusive")
+        command = ["sbatch", *options, *["--wait"] * self.wait, str(SCRIPT), *self.words]
+        if dry_run:
+            preview(request)
+            print(f"\nWould submit: {shlex.join(word for word in command if word != '--dry-run')}")
+            return 0
+        if not shutil.which("sbatch"):
+            raise MolmillError("sbatch was not found; submit from a cluster's login node, or use `molmill run` here")
+        fetch_missing(request.study)  # here, as compute nodes may have no network
+        request.plan()
+        environment = {**os.environ, "MOLMILL_PYTHON": sys.executable}
+        site = Path(os.environ.get("MOLMILL_SITE") or "~/.config/molmill/site.sh").expanduser()
+        if site.is_file() or os.environ.get("MOLMILL_SITE"):
+            command = ["bash", "-c", 'source "$0" && exec "$@"', str(site), *command]
+        code = subprocess.run(command, env=environment, check=False).returncode
+        if code == 0 or self.wait:
+            print(f"Its log is molmill-JOBID.out. Follow it with: molmill status {shlex.quote(str(request.folder))}")
+        return code

@@ -1,0 +1,49 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+from runs import SAMPLE, SMALL_STUDY, molmill_ok, write_study
+
+import molmill
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+os.environ["MOLMILL_MIRROR"] = "file:///nonexistent"  # no test may reach a public server
+os.environ["MOLMILL_SITE"] = os.devnull
+os.environ["OMP_NUM_THREADS"] = "1"  # the tests run side by side
+
+
+@pytest.fixture(scope="session")
+def sample():
+    """2,000 molecules of QM9."""
+    return molmill.read(SAMPLE)
+
+
+@pytest.fixture(scope="session")
+def data():
+    if "MOLMILL_DATA" not in os.environ:
+        pytest.skip("MOLMILL_DATA does not name the folder of real data sets")
+    return Path(os.environ["MOLMILL_DATA"])
+
+
+@pytest.fixture(scope="session")
+def finished(tmp_path_factory):
+    """A small study with both kinds of model, run undisturbed on one rank. Tests copy it before they change it."""
+    home = tmp_path_factory.mktemp("finished")
+    molmill_ok("run", write_study(home, SMALL_STUDY), "--out", home / "out", "--ranks", 1)
+    return home
+
+
+@pytest.fixture
+def flip():
+    """Damage a file as a disk would: one bit, with its size and time as they were."""
+
+    def flip(path):
+        status, content = path.stat(), bytearray(path.read_bytes())
+        content[len(content) // 2] ^= 1
+        path.write_bytes(content)
+        os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+    return flip

@@ -1,0 +1,145 @@
+"""What a finished study holds, and what a rerun does to it."""
+
+import shutil
+
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+from runs import ROOT, SAMPLE, differences, finish, made, molmill_fails, molmill_ok, results, start
+from sklearn import metrics
+
+import molmill
+
+pytestmark = pytest.mark.xdist_group("finished")
+
+
+@pytest.fixture
+def copy(finished, tmp_path):
+    """The finished study, moved to another place with its times."""
+    shutil.copytree(finished, tmp_path / "moved")
+    shutil.rmtree(tmp_path / "moved/out/logs")
+    return tmp_path / "moved"
+
+
+def test_the_shards_open_as_one_table_of_the_selected_columns(finished, sample):
+    structures = pd.read_parquet(finished / "out/structures")
+    table = pd.read_parquet(finished / "out/descriptors/steinhardt")
+    ranking = pd.read_csv(finished / "out/screen/steinhardt.csv")
+    chosen = sample[structures["structure"].to_numpy()]
+    assert len(chosen) == 400 and list(structures["homo"]) == list(chosen.fields["homo"])
+    assert list(table.columns[:3]) == ["structure", "atom", "Z"] and list(table["Z"]) == list(chosen.numbers)
+    assert set(table.columns[3:]) == set(ranking.query("name != 'Z'")["name"][:20])
+    assert len(ranking) == 73 and ranking["cumulative"].iloc[-1] == pytest.approx(1)
+    np.testing.assert_array_equal(table.iloc[:, 3:], molmill.steinhardt(chosen, columns=list(table.columns[3:])))
+    with h5py.File(finished / "out/training/charges.h5") as gathered:
+        np.testing.assert_array_equal(gathered["inputs"], table.iloc[:, 2:])
+        np.testing.assert_array_equal(
+            gathered["targets"][:, 0], pd.read_parquet(finished / "out/labels/gasteiger")["gasteiger"]
+        )
+
+
+@pytest.mark.parametrize("name", ["charges", "net"])
+def test_predictions_are_the_saved_models_on_test_structures_only(finished, sample, name):
+    predictions = pd.read_parquet(finished / f"out/models/{name}/predictions.parquet")
+    tested = pd.read_parquet(finished / "out/splits/study.parquet").query("fold == 0")["structure"]
+    assert len(tested) == 80 and list(predictions["structure"].unique()) == list(tested)
+    assert predictions["atom"].isna().all() == (name == "net")
+    values = molmill.load_model(finished / f"out/models/{name}/model.h5").predict(sample[tested.to_numpy()])
+    table = pd.read_csv(finished / f"out/models/{name}/metrics.csv").set_index(["target", "group"])
+    for target, rows in predictions.groupby("target"):
+        np.testing.assert_allclose(rows["predicted"], values[target], rtol=0, atol=1e-4 * (name == "net"))
+        assert table.loc[(target, "all"), "mae"] == pytest.approx(
+            metrics.mean_absolute_error(rows.reference, rows.predicted)
+        )
+        assert table.loc[(target, "all"), "r2"] == pytest.approx(metrics.r2_score(rows.reference, rows.predicted))
+    assert set(table["unit"]) == {"eV" if name == "net" else "e"}
+
+
+def test_errors_by_element_and_dipoles_agree_with_ase(finished, sample):
+    from ase.units import Debye
+
+    predictions = pd.read_parquet(finished / "out/models/charges/predictions.parquet")
+    table = pd.read_csv(finished / "out/models/charges/metrics.csv").set_index("group")
+    oxygen = predictions.query("Z == 8")
+    assert table.loc["O", "mse"] == pytest.approx(metrics.mean_squared_error(oxygen.reference, oxygen.predicted))
+    assert table.loc["all", "r2"] > 0.9
+    dipoles = [
+        np.linalg.norm(rows["predicted"].to_numpy() @ sample[int(structure)].positions) / Debye
+        for structure, rows in predictions.groupby("structure")
+    ]
+    np.testing.assert_allclose(
+        pd.read_parquet(finished / "out/models/charges/dipoles.parquet")["predicted"], dipoles, rtol=1e-6
+    )
+
+
+def test_three_ranks_all_work_and_give_the_results_of_one(finished, tmp_path):
+    molmill_ok("run", finished / "study.yaml", "--out", tmp_path, "--ranks", 3, "--only", "charges")
+    assert not differences(
+        results(tmp_path), {k: v for k, v in results(finished / "out").items() if k in results(tmp_path)}
+    )
+    for folder in (
+        "structures/",
+        "labels/",
+        "descriptors/",
+        "training/",
+        ".molmill/fits/charges",
+        ".molmill/predictions",
+    ):
+        assert {rank for rank, path in made(tmp_path) if path.startswith(folder)} == {0, 1, 2}, folder
+    assert len(list(tmp_path.glob("descriptors/steinhardt/*"))) >= 7
+
+
+def test_a_moved_folder_and_another_rank_count_redo_nothing(copy):
+    assert "up to date" in molmill_ok("run", copy / "study.yaml", "--out", copy / "out", "--ranks", 3)
+    status = molmill_ok("status", copy / "out")
+    assert status.count(" done ") == len(status.splitlines()) - 1 and "12/12 steps" in status
+
+
+def test_a_changed_setting_redoes_only_what_depends_on_it(copy):
+    words = ["run", copy / "study.yaml", "--out", copy / "out", "--ranks", 1, "--set", "models.charges.trees=14"]
+    due = [line.split()[0] for line in molmill_ok(*words, "--dry-run").splitlines() if "  run  " in line]
+    assert due == ["train/charges", "evaluate/charges", "report/page"]
+    molmill_ok(*words)
+    redone = [
+        path
+        for _, path in made(copy / "out")
+        if not path.startswith((".molmill/predictions/charges", "models/charges"))
+    ]
+    assert sorted(redone) == [".molmill/fits/charges/fold0-0-000012.h5", "report.html"]
+
+
+def test_plain_snakemake_finds_and_heals_a_lost_shard(finished, copy):
+    (copy / "out/descriptors/coulomb/part-000002.parquet").unlink()
+    words = ["--configfile", copy / "study.yaml", "--config", f"out={copy / 'out'}", "ranks=1"]
+    code, output = finish(start(*words, "--dry-run", program="snakemake", cwd=ROOT))
+    assert code == 0 and "rule featurize" in output and "rule ingest" not in output and not made(copy / "out")
+    code, output = finish(start(*words, program="snakemake", cwd=ROOT))
+    assert code == 0, output
+    assert [path for _, path in made(copy / "out")] == ["descriptors/coulomb/part-000002.parquet", "report.html"]
+    assert not differences(results(finished / "out"), results(copy / "out"))
+
+
+def test_a_flipped_byte_is_found_when_it_is_read(finished, copy, flip):
+    flip(copy / "out/descriptors/steinhardt/part-000003.parquet")
+    (copy / "out/training/charges/part-000003.h5").unlink()
+    words = ["run", copy / "study.yaml", "--out", copy / "out", "--ranks", 1]
+    assert "part-000003.parquet is damaged" in molmill_fails(*words)
+    molmill_ok(*words)
+    assert not differences(results(finished / "out"), results(copy / "out"))
+
+
+def test_predict_keeps_the_order_and_the_rows_of_rejected_records(finished, sample, tmp_path):
+    (tmp_path / "new.xyz").write_text(
+        "3\n=water\nO 0 0 .12\nH 0 .76 -.47\nH 0 -.76 -.47\n2\nHCl\nCl 0 0 0\nH 0 0 1.3\n9\ncut\nH 0 0 0\n2\nHF\nF 0 0 0\nH 0 0 .9\n"
+    )
+    molmill_ok("predict", finished / "out/models/charges/model.h5", tmp_path / "new.xyz", "--out", tmp_path / "new.csv")
+    table = pd.read_csv(tmp_path / "new.csv")
+    assert list(table["structure"]) == [0, 0, 0, 1, 2, 3, 3] and table["name"][0] == "'=water"
+    assert "has Cl" in table["rejected"][3] and "truncated" in table["rejected"][4]
+    assert table["gasteiger"][0] < -0.2 and table["gasteiger"][:3].sum() == pytest.approx(0, abs=1e-9)
+    molmill_ok("predict", finished / "out/models/net/model.h5", SAMPLE, "--out", tmp_path / "all.parquet")
+    table = pd.read_parquet(tmp_path / "all.parquet")
+    expected = molmill.load_model(finished / "out/models/net/model.h5").predict(sample[:5])["homo"]
+    assert list(table["name"]) == list(sample.names)
+    np.testing.assert_allclose(table["homo"][:5], expected, atol=1e-4)

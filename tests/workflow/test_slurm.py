@@ -1,0 +1,163 @@
+"""A real two-node Slurm, in a private network namespace."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from collections import Counter
+
+import numpy as np
+import pandas as pd
+import pytest
+from runs import (
+    BIN,
+    ROOT,
+    SAMPLE,
+    differences,
+    finish,
+    holding,
+    made,
+    molmill_fails,
+    molmill_ok,
+    processes,
+    results,
+    start,
+    until,
+    with_hook,
+    write_study,
+)
+
+pytestmark = pytest.mark.xdist_group("slurm")
+FOREST_RESULTS = ("descriptors/*/*", "labels/*/*", "models/charges/*")
+
+
+@pytest.fixture(scope="module")
+def slurm():
+    """The environment that points Slurm's commands at the sandbox."""
+    if os.geteuid() != 0:
+        pytest.skip("starting a Slurm sandbox needs root")
+    if not shutil.which("slurmctld", path="/usr/sbin") and "MOLMILL_REQUIRE_SLURM" not in os.environ:
+        pytest.skip("Slurm is not installed; .ci/run installs it")
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        subprocess.run([ROOT / "tests/slurm-sandbox", "up", folder], check=True)
+        try:
+            yield {"PATH": f"{folder}/bin:{BIN}:{os.environ['PATH']}", "SLURM_CONF": f"{folder}/slurm.conf"}
+        finally:
+            subprocess.run([ROOT / "tests/slurm-sandbox", "down", folder], check=True)
+
+
+def call(slurm, program, *words, **options):
+    code, output = finish(start(*words, program=program, env=slurm, **options))
+    assert code == 0, output
+    return output.strip()
+
+
+def state(slurm, job):
+    return call(slurm, "squeue", "--noheader", "--states=all", "--format=%T", f"--job={job}")
+
+
+@pytest.fixture(scope="module")
+def local(tmp_path_factory):
+    """The demo, cut down to one forest and one network, and run without Slurm."""
+    out = tmp_path_factory.mktemp("local")
+    molmill_ok("run", *DEMO, "--out", out, "--ranks", 1)
+    return out
+
+
+DEMO = ["demo", "--only", "charges", "--only", "coulomb", "--set", "steinhardt.degrees=[6]"]
+DEMO += ["--set", "models.coulomb.epochs=1", "--set", "models.charges.trees=8"]
+
+
+def test_the_demo_through_sbatch_on_two_nodes(slurm, local, tmp_path):
+    out = tmp_path / 'it\'s {a} "$HOME" `é`'
+    hook = with_hook(tmp_path / "hook", "print(f'{JOB} on', os.environ['SLURMD_NODENAME'] + '\\n', end='', flush=True)")
+    words = ["--out", out, "--nodes", 2, "--ranks", 2, "--wait", "--set", "models.coulomb.distribute=true"]
+    molmill_ok("submit", *DEMO, *words, env=slurm | hook, cwd=tmp_path)
+    assert not differences(results(local, *FOREST_RESULTS), results(out, *FOREST_RESULTS))
+    assert all(f"train/coulomb on {node}" in (out / "logs/train-coulomb.log").read_text() for node in ("n1", "n2"))
+    split, alone = (pd.read_parquet(folder / "models/coulomb/predictions.parquet") for folder in (out, local))
+    np.testing.assert_allclose(split["predicted"], alone["predicted"], rtol=0, atol=0.01)
+    [log] = tmp_path.glob("molmill-*.out")
+    assert "report.html" in log.read_text() and "\x1b" not in log.read_text()
+
+
+def test_the_demo_through_the_executor_profile(slurm, local, tmp_path):
+    hook = with_hook(tmp_path / "hook", "print(f'{JOB} on', os.environ['SLURMD_NODENAME'] + '\\n', end='', flush=True)")
+    models = {
+        "charges": {"kind": "forest", "targets": ["gasteiger"], "trees": 8},
+        "coulomb": {"kind": "coulomb", "targets": ["homo"], "epochs": 1, "distribute": True},
+    }
+    study = write_study(tmp_path, {"data": {"path": str(SAMPLE)}, "steinhardt": {"degrees": [6]}, "models": models})
+    words = [
+        "--configfile",
+        study,
+        "--config",
+        f"out={tmp_path / 'out'}",
+        "--workflow-profile",
+        "workflow/profiles/slurm",
+    ]
+    resources = ["--default-resources", "mpi=srun", "tasks=2", "mem_mb=1000", "--set-resources", "train:nodes=2"]
+    call(slurm | hook, "snakemake", *words, *resources, cwd=ROOT)
+    assert not differences(results(local, *FOREST_RESULTS), results(tmp_path / "out", *FOREST_RESULTS))
+    assert all(
+        f"train/coulomb on {node}" in (tmp_path / "out/logs/train-coulomb.log").read_text() for node in ("n1", "n2")
+    )
+
+
+def featurize(out):
+    return ["featurize", SAMPLE, "--out", out, "--degrees", "6"]
+
+
+def submit_and_hold(slurm, tmp_path, extra=None):
+    """A job through plain sbatch in which both ranks hang in the middle of featurize."""
+    env = slurm | holding(tmp_path / "hook", "featurize/steinhardt", 2) | (extra or {})
+    words = ["--parsable", "--nodes=2", "--ntasks=2", ROOT / "cluster/run.sbatch", *featurize(tmp_path / "out")]
+    job = call(env, "sbatch", *words, cwd=tmp_path)
+    until(lambda: len(list(tmp_path.glob("hook/held*"))) == 2)
+    (tmp_path / "hook/sitecustomize.py").unlink()
+    return job
+
+
+def assert_whole(out, local):
+    assert not differences(results(local, "descriptors/steinhardt/*"), results(out, "descriptors/steinhardt/*"))
+    assert max(Counter(path for _, path in made(out) if "part-" in path).values()) == 1
+
+
+def test_the_time_limits_warning_leads_to_a_requeue(slurm, local, tmp_path):
+    job = submit_and_hold(slurm, tmp_path)
+    call(slurm, "scancel", "--batch", "--signal=USR1", job)
+    until(lambda: state(slurm, job) == "PENDING")
+    call(slurm, "scontrol", "update", f"jobid={job}", "StartTime=now")
+    until(lambda: state(slurm, job) == "COMPLETED")
+    assert "goes back into the queue" in (tmp_path / f"molmill-{job}.out").read_text()
+    assert_whole(tmp_path / "out", local)
+
+
+def test_requeues_are_bounded(slurm, tmp_path):
+    (tmp_path / "site.sh").write_text("export MOLMILL_MAX_REQUEUES=0\n")
+    job = submit_and_hold(slurm, tmp_path, {"MOLMILL_SITE": str(tmp_path / "site.sh")})
+    call(slurm, "scancel", "--signal=USR1", job)  # to the ranks, as without the B: prefix
+    until(lambda: state(slurm, job) == "FAILED")
+    assert "not done after 0 requeues" in (tmp_path / f"molmill-{job}.out").read_text()
+
+
+def test_scancel_and_the_same_submission_again(slurm, local, tmp_path):
+    job = submit_and_hold(slurm, tmp_path)
+    call(slurm, "scancel", job)
+    until(lambda: state(slurm, job) == "CANCELLED" and not processes(tmp_path / "out"), 30)
+    assert "stopped by SIGTERM" in (tmp_path / f"molmill-{job}.out").read_text()
+    molmill_ok("submit", *featurize(tmp_path / "out"), "--nodes", 2, "--wait", env=slurm, cwd=tmp_path)
+    assert "on 4 ranks" in (tmp_path / "out/logs/featurize-steinhardt.log").read_text()
+    assert_whole(tmp_path / "out", local)
+
+
+def test_srun_without_the_right_mpi_plugin_names_the_cure(slurm, tmp_path):
+    (tmp_path / "site.sh").write_text("export MOLMILL_SRUN_MPI=none SBATCH_OUTPUT=site.out\n")
+    env = slurm | {"MOLMILL_SITE": str(tmp_path / "site.sh")}
+    molmill_fails("submit", *featurize(tmp_path / "out"), "--nodes", 2, "--ranks", 2, "--wait", env=env, cwd=tmp_path)
+    assert "set MOLMILL_SRUN_MPI" in (tmp_path / "site.out").read_text() and not (tmp_path / "out/structures").exists()
+
+
+def test_a_dry_submission_needs_no_slurm(tmp_path):
+    output = molmill_ok("submit", "demo", "--nodes", 3, "--gpus", 2, "--time", "1:00:00", "--dry-run", cwd=tmp_path)
+    assert "sbatch --nodes=3 --gpus-per-node=2 --time=1:00:00 --exclusive" in output and not os.listdir(tmp_path)
