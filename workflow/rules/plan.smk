@@ -1,12 +1,12 @@
 """The plan behind the rules. Each job declares only its manifest, as Snakemake deletes a failed job's outputs."""
 
-import shlex
+import os
 import sys
 
 from molmill.stages.snakefile import Rules
 
 STUDY = Rules(workflow, config)
-RUN = f"{shlex.quote(sys.executable)} -P -m molmill.stages"
+os.environ["MOLMILL_PYTHON"] = sys.executable
 
 
 def everything(wildcards):

@@ -19,4 +19,4 @@ for stage in VERSIONS:
         params:
             key=key(stage),
         shell:
-            "{RUN} {rule}/{wildcards.name}"
+            '"$MOLMILL_PYTHON" -P -m molmill.stages {output}'

@@ -1,10 +1,10 @@
 """`run` and `featurize`: check the study, claim the folder, and let Snakemake run the jobs that are due."""
 
 import os
-import select
 import signal
 import subprocess
 import sys
+import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,7 +30,7 @@ class Request:
 
     def plan(self) -> Plan:
         claims.check_folder(self.folder)
-        plan = make_plan(self.study, self.only, self.verify)
+        plan = make_plan(self.study, self.only, self.verify, self.folder)
         check_fields(self.study, list(plan.models))
         return plan
 
@@ -65,12 +65,15 @@ def _snakemake(folder: Path, ranks: int | None) -> int:
         "-m",
         "snakemake",
         "--snakefile",
-        str(WORKFLOW / "Snakefile"),
+        str(WORKFLOW.parent / "Snakefile"),
         "--workflow-profile",
         profile,
     ]
-    with subprocess.Popen(command, cwd=folder, env=environment, stderr=subprocess.PIPE, preexec_fn=_shield) as process:
-        output = _drain(process)
+    # Not a pipe: Snakemake hangs once that breaks. In memory, so that a full disk can still be reported.
+    with tempfile.TemporaryFile(dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None) as errors:
+        process = subprocess.run(command, cwd=folder, env=environment, stderr=errors, preexec_fn=_shield, check=False)
+        errors.seek(0)
+        output = errors.read().decode(errors="replace")
     log = folder / "logs" / "snakemake.log"
     with suppress(OSError):
         log.parent.mkdir(exist_ok=True)
@@ -93,15 +96,3 @@ def _shield() -> None:
     """Snakemake is to outlast Ctrl-C and the time limit's warning, so that its jobs can end in good order."""
     signal.signal(signal.SIGUSR1, signal.SIG_IGN)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-
-
-def _drain(process: subprocess.Popen[bytes]) -> str:
-    """What the process writes to stderr until it ends. Its orphans may keep the pipe open for longer."""
-    assert process.stderr
-    chunks, descriptor = [], process.stderr.fileno()
-    while process.poll() is None or select.select([descriptor], [], [], 0)[0]:
-        if select.select([descriptor], [], [], 0.05)[0]:
-            chunks.append(os.read(descriptor, 1 << 16))
-            if not chunks[-1]:
-                break
-    return b"".join(chunks).decode(errors="replace")

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sized
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, NoReturn, TypeVar
 
@@ -11,7 +11,7 @@ from molmill.errors import MolmillError
 T = TypeVar("T")
 R = TypeVar("R")
 
-DEDICATED = 16  # with more ranks than this, rank 0 only deals
+DEDICATED = 16  # with more ranks than this, rank 0 only deals, unless there is one item a rank at most
 _NAP = 0.002  # seconds; MPI's own waiting spins, and would take a core from a rank that works with threads
 _MISMATCH = """the launcher started {asked} processes, but MPI sees {size}: it does not suit the library ({library}).
 Under Slurm, set MOLMILL_SRUN_MPI in the site file: pmi2 for the mpich wheel, MPICH and Intel MPI, pmix for Open MPI.
@@ -30,6 +30,9 @@ class Ranks:
             node = comm.Split_type(MPI.COMM_TYPE_SHARED)
             self.local_rank, self.local_size = node.rank, node.size
             node.Free()
+        places = self.everyones((self.local_rank, self.rank))
+        self.nodes = sum(local == 0 for local, _ in places)
+        self._turns = [rank for _, rank in sorted(places)]  # a few long tasks then land on different nodes
 
     @classmethod
     def start(cls, asked: int) -> "Ranks":
@@ -66,6 +69,10 @@ class Ranks:
         self.barrier()
         return self.comm.allgather(value) if self.comm else [value]
 
+    def among(self, member: bool) -> Any:
+        """A communicator of the ranks that say yes."""
+        return self.comm.Split(int(member), self.rank)
+
     def deal(self, items: Iterable[T], work: Callable[[T], R], done: Callable[[R], None] = lambda _: None) -> list[R]:
         """Give each item to the next free rank. All ranks call this; only rank 0 draws items and gets the results."""
         if self.leads:
@@ -78,7 +85,8 @@ class Ranks:
 
     def _lead(self, items: Iterable[T], work: Callable[[T], R], done: Callable[[R], None]) -> list[R]:
         results: dict[int, R] = {}
-        free = list(range(1 if self.size > DEDICATED else 0, self.size))
+        few = isinstance(items, Sized) and len(items) <= self.size
+        free = self._turns[int(self.size > DEDICATED and not few) :]
         workers = len(free)
         own: list[Future[tuple[int, int, R]]] = []
 

@@ -120,10 +120,11 @@ def scatter_matrix(names: Sequence[str], values: np.ndarray) -> dict[str, Any]:
     axis = figure.add_axes((1.0 / side, 1.0 / side, 1 - 1.05 / side, 1 - 1.05 / side))
     low, high = np.nanmin(values, axis=0), np.nanmax(values, axis=0)
     scaled = 0.06 + 0.88 * (values - low) / np.where(high > low, high - low, 1)
+    dot = np.clip(60 / np.sqrt(len(values)), 1.2, 5)
     for row in range(1, len(names)):
         for column in range(row):
             axis.plot(
-                column + scaled[:, column], row - scaled[:, row], ".", color=ACCENT, markersize=1.2, alpha=0.4, mew=0
+                column + scaled[:, column], row - scaled[:, row], ".", color=ACCENT, markersize=dot, alpha=0.4, mew=0
             )
             axis.add_patch(Rectangle((column, row - 1), 1, 1, fill=False, color="#d5dae1", linewidth=0.5))
     middles = np.arange(len(names) - 1) + 0.5

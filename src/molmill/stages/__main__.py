@@ -23,7 +23,9 @@ from molmill.stages.status import Status, error_line, find_error
 
 
 def main(name: str) -> int:
+    """`name` is the job's id, such as featurize/steinhardt, or the path of its manifest."""
     plan = Plan.load(Path())
+    name = next((job.id for job in plan.jobs.values() if str(job.manifest) == name), name)
     if name not in plan.jobs:
         raise MolmillError(f'no job "{name}"; the jobs are {", ".join(plan.jobs)}')
     job = plan.jobs[name]
@@ -35,10 +37,12 @@ def main(name: str) -> int:
         code, output = (1, "") if folder.stop_signal(Path()) else _launch(job)
         if code == 0:
             return 0
+        message = find_error(output) or _killed(code, output)
+        if not message and abs(code) % 128 in (signal.SIGUSR1, signal.SIGTERM):
+            folder.ask_to_stop(Path(), abs(code) % 128)
         if stopped := folder.stop_signal(Path()):
             message = f"stopped by {signal.Signals(stopped).name}"
-        else:
-            message = find_error(output) or _death(code, output)
+        message = message or _last_words(code, output)
         if folder.own_run().alive():
             status = Status.load(Path(), job) or Status(job.key)
             status.error = message
@@ -73,11 +77,13 @@ def _copy(lines: Iterable[bytes], log: IO[bytes], tail: deque[bytes]) -> None:
             log.write(line)
 
 
-def _death(code: int, output: str) -> str:
-    if code in (-signal.SIGKILL, signal.SIGKILL, 128 + signal.SIGKILL) or re.search(
-        r"signal 9|: Killed|oom.kill", output
-    ):
+def _killed(code: int, output: str) -> str | None:
+    if abs(code) % 128 == signal.SIGKILL or re.search(r"signal 9|: Killed|oom.kill", output):
         return "a rank was killed (SIGKILL), by someone or for want of memory; run the same command again to resume"
+    return None
+
+
+def _last_words(code: int, output: str) -> str:
     lines = [line for line in output.splitlines()[1:] if line.strip() and not re.match(r"rank \d+: made|=+$", line)]
     return f"its ranks ended with code {code}" + "".join(f"\n  {line}" for line in lines[-8:])
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from molmill.elements import SYMBOLS
 from molmill.errors import MolmillError
 from molmill.models.model import Model
 from molmill.stages import model_files
-from molmill.stages.context import Context, Facts
+from molmill.stages.context import Context, Facts, Task
 from molmill.stages.fits import folds
 from molmill.stages.sharded import failures, load_shard, note_failures, shard_inputs, shards
 from molmill.storage.receipts import STATE, digest
@@ -25,39 +26,25 @@ def run(context: Context) -> Facts:
     fits = model_files.trained_fits(context)
     targets, folder = fits[0].about["targets"], f"{STATE}/predictions/{context.job.name}"
     names = [*targets, *(f"{target}_dipole" for target in targets)]
-    ids, labels = folds(context)
-    cuts = np.cumsum([0, *(shard.facts["structures"] for shard in shards(context))])
     loaded: dict[int, Model] = {}
 
-    def tested(number: int, index: int) -> np.ndarray:
-        place = slice(cuts[index], cuts[index + 1])
-        return ids[place][labels[place] == fits[number].fold]
-
-    def work(pair: tuple[int, int], path: Path) -> Facts:
-        structures = load_shard(context, pair[1])
-        structures = structures[np.isin(structures.ids, tested(*pair))]
-        if pair[0] not in loaded:
+    def work(payload: tuple[int, int, np.ndarray], path: Path) -> Facts:
+        number, index, tested = payload
+        structures = load_shard(context, index)
+        structures = structures[np.isin(structures.ids, tested)]
+        if number not in loaded:
             loaded.clear()  # first, so that a rank never holds two
-            loaded[pair[0]] = fits[pair[0]].restore()
-        kept, predicted, causes = loaded[pair[0]].attempt(structures, prepared=True)
+            loaded[number] = fits[number].restore()
+        kept, predicted, causes = loaded[number].attempt(structures, prepared=True)
         errors, rows = [], []
-        for name, columns in _comparisons(loaded[pair[0]], kept, predicted):
+        for name, columns in _comparisons(loaded[number], kept, predicted):
             errors += _errors(name, columns)
-            if name in names and fits[pair[0]].curve is None:
+            if name in names and fits[number].curve is None:
                 rows.append({**columns, "target": np.full(len(columns["Z"]), names.index(name), np.int16)})
         write_columns(path, {key: np.concatenate([row[key] for row in rows]) for key in (rows[0] if rows else ())}, {})
-        return {"fit": pair[0], "shard": pair[1], "errors": errors, **failures(structures, causes)}
+        return {"fit": number, "shard": index, "errors": errors, **failures(structures, causes)}
 
-    tasks = [
-        context.task(
-            f"{folder}/{fit.name}-{index:06}.parquet",
-            [number, fit.key, shard_inputs(context, index, targets), digest(tested(number, index).tolist())],
-            payload=(number, index),
-        )
-        for number, fit in enumerate(fits if context.ranks.leads else ())
-        for index in range(len(cuts) - 1)
-        if fit.fold is not None and len(tested(number, index))
-    ]
+    tasks = list(_tasks(context, fits, folder)) if context.ranks.leads else []
     if not fits[0].is_network:
         context.warm(model_files.compile_forest)
     pieces = context.spread("pieces", tasks, work, "shards")
@@ -78,6 +65,18 @@ def run(context: Context) -> Facts:
     ]
     model_files.write_all(context, fits, main, names, metrics, curve)
     return {"metrics": metrics, "curve": curve, "names": names, "about": fits[0].about}
+
+
+def _tasks(context: Context, fits: Sequence[model_files.TrainedFit], folder: str) -> Iterator[Task]:
+    """A task for each fit and each shard that holds some of its test structures."""
+    ids, labels = folds(context)
+    cuts = np.cumsum([0, *(shard.facts["structures"] for shard in shards(context))])
+    for number, fit in enumerate(fits):
+        key = fit.key
+        for index, (start, stop) in enumerate(pairwise(cuts)):
+            if len(tested := ids[start:stop][labels[start:stop] == fit.fold]):
+                inputs = [number, key, shard_inputs(context, index, fit.about["targets"]), digest(tested.tolist())]
+                yield context.task(f"{folder}/{fit.name}-{index:06}.parquet", inputs, payload=(number, index, tested))
 
 
 def _comparisons(
@@ -129,9 +128,12 @@ def _metrics(pieces: Sequence[list[Any]], about: dict[str, Any]) -> list[dict[st
     sums: dict[str, dict[int, list[Errors]]] = {target: defaultdict(list) for target in about["targets"]}
     for name, number, errors in (row for piece in pieces for row in piece):
         sums.setdefault(name, defaultdict(list))[number].append(Errors(*errors))
-    units = {f"{name}_{kind}": unit for name in about["targets"] for kind, unit in (("raw", "e"), ("dipole", "D"))}
-    units |= {name: about["units"].get(name, "") for name in about["targets"]}
-    units |= {f"{name}_raw": about["units"].get(name, "") for name in about["charges"]}
+    units = {name: about["units"].get(name, "") for name in about["targets"]}
+    for name in about["charges"]:
+        units = {
+            f"{name}_raw": units[name],
+            f"{name}_dipole": "D" if units[name] == "e" else "D (for charges in e)",
+        } | units
     return [
         {"target": name, "unit": units[name], "group": SYMBOLS[number] if number else "all"}
         | (total := Errors.total(groups[number])).summary()

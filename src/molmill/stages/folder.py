@@ -47,7 +47,7 @@ def claimed(folder: Path) -> Iterator[None]:
                 raise MolmillError(f"{folder} is still used by an earlier run's {place.name} ({holder.who}); stop it")
         for parent, _, names in os.walk(folder / STATE):
             for name in names:
-                if (name.endswith(TEMPORARY) or re.fullmatch(r"stop-\d+-\d+", name)) and Path(parent) != folder / RUN:
+                if (name.endswith(TEMPORARY) or re.fullmatch(r"stop-\d+", name)) and Path(parent) != folder / RUN:
                     Path(parent, name).unlink(missing_ok=True)
         os.environ[TOKEN] = lease.file.name
         yield
@@ -62,14 +62,18 @@ def own_run() -> Holder:
 
 
 def ask_to_stop(folder: Path, number: int) -> None:
-    """Pass a signal on to every process of this run, on any node."""
+    """Pass a signal on to every process of this run, on any node. The first one counts."""
     with suppress(OSError):
-        (folder / STATE / f"stop-{os.environ[TOKEN]}-{number}").touch()
+        _stop_link(folder).symlink_to(str(number))  # made in one step, content and all
 
 
 def stop_signal(folder: Path) -> int:
-    """The signal that asked this run to stop, or 0. A cancellation outranks the time limit's warning."""
-    asked = (
-        number for number in reversed(STOP_SIGNALS) if (folder / STATE / f"stop-{os.environ[TOKEN]}-{number}").exists()
-    )
-    return int(next(asked, 0))
+    """The signal that asked this run to stop, or 0."""
+    try:
+        return int(_stop_link(folder).readlink().name)
+    except FileNotFoundError:
+        return 0
+
+
+def _stop_link(folder: Path) -> Path:
+    return folder / STATE / f"stop-{os.environ[TOKEN]}"

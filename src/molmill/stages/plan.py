@@ -15,7 +15,8 @@ from molmill.storage.receipts import digest
 from molmill.study import Forest, ModelSection, ModelSettings, Study
 
 
-def make_plan(study: Study, only: Sequence[str] = (), verify: bool = False) -> Plan:
+def make_plan(study: Study, only: Sequence[str] = (), verify: bool = False, folder: Path | None = None) -> Plan:
+    """The jobs of the chosen models. Others that are finished in `folder` stay in the report."""
     for name in only:
         if name not in study.models:
             raise MolmillError(f'--only: the study has no model "{name}"{suggestion(name, study.models)}')
@@ -27,7 +28,10 @@ def make_plan(study: Study, only: Sequence[str] = (), verify: bool = False) -> P
     goals += [models[name]["evaluate"] for name in chosen]
     if not goals:
         raise MolmillError("every model of the study is optional; name one with --only")
-    needed = planner.ancestry(goals)
+    if folder and len(chosen) < len(models):
+        unfinished = Plan(planner.jobs, {}).pending(folder)
+        chosen = [name for name, jobs in models.items() if name in chosen or jobs["evaluate"] not in unfinished]
+    needed = planner.ancestry([*goals, *(models[name]["evaluate"] for name in chosen)])
     described = study.model_dump(mode="json", exclude_none=True)
     if chosen:
         # Only the files' names: the page is sent to others, and moving the data changes nothing.

@@ -36,7 +36,8 @@ class _Stop:
             signal.signal(number, self._handle)
 
     def _handle(self, number: int, _: Any) -> None:
-        folder.ask_to_stop(Path(), number)
+        if number != signal.SIGTERM:  # which is also how srun ends this rank after another has failed
+            folder.ask_to_stop(Path(), number)
         self._note(number)
 
     def _note(self, number: int) -> None:
@@ -60,7 +61,7 @@ def main(name: str, size: int) -> None:
         _run(ranks, name, stop)
     except InterruptionError:
         ranks.barrier()  # every checkpoint is whole before the launcher sees a rank end
-        os._exit(128 + (stop.signal or folder.stop_signal(Path())))
+        os._exit(128 + (stop.signal or signal.SIGTERM))
     except MolmillError as error:
         _fail(ranks, str(error))
     except Exception as error:
@@ -101,7 +102,7 @@ def _run(ranks: Ranks, name: str, stop: _Stop) -> None:
     if lease:
         check(True)
     inputs = ranks.once(lambda: _inputs(plan, job))
-    context = Context(ranks, plan, job, inputs, status, stop.asked)
+    context = Context(ranks, plan, job, inputs, status, stop.asked if job.is_network else lambda: False)
     stage = import_module(f"molmill.stages.{job.stage}")
     stop.graceful = job.is_network
     try:

@@ -58,7 +58,7 @@ class Rules:
         runs = workflow.executor_plugin is not None and not workflow.dryrun
         if runs:
             fetch_missing(self._study)
-        plan = make_plan(self._study, str(only).split(",") if only else [], bool(self._options["verify"]))
+        plan = make_plan(self._study, str(only).split(",") if only else [], bool(self._options["verify"]), self.folder)
         check_fields(self._study, list(plan.models))
         if runs:
             claim = ExitStack()

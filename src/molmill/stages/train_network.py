@@ -1,5 +1,6 @@
 """Networks as tasks. Independent fits go to different ranks; one fit is split over ranks only where that pays."""
 
+import math
 import shutil
 import time
 from collections.abc import Sequence
@@ -48,12 +49,11 @@ def train(context: Context, data: TrainingSet, fits: Sequence[Fit]) -> list[Rece
         return {"fit": fits[index].name}
 
     gpus = torch.cuda.device_count()
-    nodes = sum(ranks.everyones(ranks.local_rank == 0))
     split = settings["distribute"]
     if split is None:
-        split = len(fits) == 1 and coulomb.split_pays(settings["recipe"], ranks.size, nodes, gpus * nodes)
+        split = len(fits) == 1 and coulomb.split_pays(settings["recipe"], ranks.size, ranks.nodes, gpus * ranks.nodes)
     # A fit's thread count follows from the ranks alone and not from what is done already: its bits depend on it.
-    busy = ranks.local_size if split else min(ranks.local_size, len(fits))
+    busy = ranks.local_size if split else min(ranks.local_size, math.ceil(len(fits) / ranks.nodes))
     threads = max(1, min(MAX_THREADS, min(cores(), ranks.local_size * cores_per_rank()) // busy))
 
     def alone(index: int, path: Path) -> Facts:
@@ -62,9 +62,11 @@ def train(context: Context, data: TrainingSet, fits: Sequence[Fit]) -> list[Rece
 
     if split and ranks.size > 1:
         torch.set_num_threads(threads)
-        with Team.join(ranks.comm) as team:
+        member = not gpus or ranks.local_rank < gpus  # NCCL wants one rank a GPU
+        comm = ranks.among(member)
+        with Team.join(comm) if member else Team() as team:
             for task in tasks:
-                if not ranks.once(partial(context.has, task)):
+                if not ranks.once(partial(context.has, task)) and member:
                     started, network = time.perf_counter(), learn(task.payload, team)
                     if ranks.leads:
                         context.perform(task, partial(save, network=network), started)
