@@ -96,8 +96,7 @@ def test_the_demo_through_the_executor_profile(slurm, local, tmp_path):
         "--workflow-profile",
         "workflow/profiles/slurm",
     ]
-    resources = ["--default-resources", "mpi=srun", "tasks=2", "mem_mb=1000", "--set-resources", "train:nodes=2"]
-    call(slurm | hook, "snakemake", *words, *resources, cwd=ROOT)
+    call(slurm | hook, "snakemake", *words, cwd=ROOT)
     assert not differences(results(local, *FOREST_RESULTS), results(tmp_path / "out", *FOREST_RESULTS))
     assert all(
         f"train/coulomb on {node}" in (tmp_path / "out/logs/train-coulomb.log").read_text() for node in ("n1", "n2")

@@ -1,12 +1,9 @@
-"""The plan behind the rules. Each job declares only its manifest, as Snakemake deletes a failed job's outputs."""
+# The plan behind the rules. Each job declares only its manifest, as Snakemake deletes a failed job's outputs.
 
-import os
-import sys
-
+from molmill.stages import VERSIONS
 from molmill.stages.snakefile import Rules
 
 STUDY = Rules(workflow, config)
-os.environ["MOLMILL_PYTHON"] = sys.executable
 
 
 def everything(wildcards):

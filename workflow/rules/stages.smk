@@ -1,7 +1,4 @@
-"""A rule for each stage. A job starts its own MPI ranks on all the cores, so local jobs run one at a time."""
-
-from molmill.stages import VERSIONS
-
+# A rule for each stage. A job starts its own MPI ranks on all the cores, so local jobs run one at a time.
 for stage in VERSIONS:
 
     rule:

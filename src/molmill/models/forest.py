@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
@@ -18,6 +19,7 @@ READ_VALUES = 8_000_000  # inputs read at once
 EDGE_ROWS = 20_000  # sampled to place the bins
 TOLERANCE = 5e-4  # a node whose squared error is below this share of one row's variance is a leaf
 PREDICT_VALUES = 4_000_000
+TRIMMED = 0.2  # of the trees at either end, for a charge
 
 
 def row_cap(width: int, max_rows: int) -> int:
@@ -82,27 +84,34 @@ class Forest:
         return DESCRIPTORS["steinhardt"].refusals(structures, {"columns": self.fingerprints})
 
     def predict(self, structures: Structures) -> dict[str, np.ndarray]:
-        """(atoms,) values of each target. A charge also comes as `TARGET_raw`, before it is made to add up."""
-        means = {target: np.empty(len(structures.numbers)) for target in self.trees}
-        variances = {target: np.empty(len(structures.numbers)) for target in self.charges}
-        for batch, first in structures.batches(PREDICT_VALUES // (1 + len(self.fingerprints))):
+        """(atoms,) values of each target. A charge also comes as `TARGET_raw`: the trees' plain mean."""
+        parts: list[dict[str, np.ndarray]] = []
+        widest = max(1 + len(self.fingerprints), *map(len, self.trees.values()))
+        for batch, _ in structures.batches(PREDICT_VALUES // widest):
             inputs = np.empty((len(batch.numbers), 1 + len(self.fingerprints)), np.float32)
             inputs[:, 0], inputs[:, 1:] = batch.numbers, steinhardt(batch, columns=self.fingerprints)
+            parts.append({})
             for target, trees in self.trees.items():
-                total, squares = np.zeros(len(inputs)), np.zeros(len(inputs))
-                for links, values, offset in trees:
-                    leaves = walk(inputs, links, values) + offset
-                    total += leaves
-                    squares += leaves * leaves
-                place = slice(first, first + len(inputs))
-                means[target][place] = total / len(trees)
-                if target in variances:
-                    variances[target][place] = squares / len(trees) - means[target][place] ** 2
-        for target, variance in variances.items():
-            # With independent errors, the likeliest charges of the right sum shift each atom in proportion to its
-            # variance. An even spread would spoil the many atoms on which all trees agree.
-            raw, weights = means[target], np.maximum(variance, 0) + 1e-8
-            excess = (structures.sum_by_structure(raw) - structures.charges)[structures.owners]
-            means[target] = raw - excess * weights / structures.sum_by_structure(weights)[structures.owners]
-            means[f"{target}_raw"] = raw
-        return means
+                leaves = np.array([walk(inputs, links, values) + offset for links, values, offset in trees])
+                parts[-1][target] = _mean(leaves)
+                if target in self.charges:
+                    parts[-1] |= {f"{target}_raw": parts[-1][target], target: _balanced(batch, leaves)}
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def _balanced(structures: Structures, leaves: np.ndarray) -> np.ndarray:
+    """Charges that add up to each structure's, from the (trees, atoms) votes.
+
+    A tree that mistakes an atom's environment is far off, so the outer votes are dropped. The excess then goes to the
+    atoms on which the trees disagree: an even spread would spoil the many on which they agree.
+    """
+    dropped = int(TRIMMED * len(leaves))
+    charges = _mean(np.sort(leaves, axis=0)[dropped : len(leaves) - dropped])
+    doubt = _mean(np.abs(leaves - charges)) + 1e-5
+    excess = (structures.sum_by_structure(charges) - structures.charges) / structures.sum_by_structure(doubt)
+    return charges - doubt * excess[structures.owners]
+
+
+def _mean(rows: np.ndarray) -> np.ndarray:
+    """Row by row, so that an atom's bits do not depend on how many share its batch."""
+    return reduce(np.add, rows) / len(rows)

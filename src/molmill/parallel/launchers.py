@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import shutil
+import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,6 +20,21 @@ def cores() -> int:
 
 def in_slurm_job() -> bool:
     return "SLURM_JOB_ID" in os.environ and shutil.which("srun") is not None
+
+
+def recover_allocation() -> None:
+    """Snakemake's Slurm executor removes the variables that describe a job, so ask Slurm for them."""
+    if in_slurm_job() and "SLURM_JOB_NUM_NODES" not in os.environ:
+        query = [
+            "squeue",
+            "--noheader",
+            f"--jobs={os.environ['SLURM_JOB_ID']}",
+            "--Format=NumNodes,NumTasks,cpus-per-task",
+        ]
+        answer = subprocess.run(query, capture_output=True, text=True, check=False)
+        if len(values := answer.stdout.split()) != 3:
+            raise MolmillError(f"Slurm does not know the job in SLURM_JOB_ID: {answer.stderr.strip()}")
+        os.environ.update(zip(("SLURM_JOB_NUM_NODES", "SLURM_NTASKS", "SLURM_CPUS_PER_TASK"), values, strict=True))
 
 
 def cores_per_rank() -> int:

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import IO
 
 from molmill.errors import MolmillError
-from molmill.parallel.launchers import default_ranks, launch_command, rank_environment
+from molmill.parallel.launchers import default_ranks, launch_command, rank_environment, recover_allocation
 from molmill.stages import folder
 from molmill.stages.jobs import Job, Plan
 from molmill.stages.progress import show_progress
@@ -52,6 +52,7 @@ def main(name: str) -> int:
 
 
 def _launch(job: Job) -> tuple[int, str]:
+    recover_allocation()
     ranks = 1 if job.stage == "report" else int(os.environ.get("MOLMILL_RANKS") or default_ranks())
     # -P: a folder of results called "models" or "training" must not shadow a module.
     command = launch_command(ranks, [sys.executable, "-P", "-m", "molmill.stages.rank", job.id, str(ranks)])

@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
@@ -20,6 +21,7 @@ class Rules:
 
     def __init__(self, workflow: Any, config: dict[str, Any]) -> None:
         self._workflow, self._study = workflow, None
+        os.environ["MOLMILL_PYTHON"] = sys.executable  # for the rules, where its path then stays text
         if FOLDER in os.environ and TOKEN in os.environ:
             self.folder = Path(os.environ[FOLDER])
             return

@@ -10,7 +10,6 @@ seconds-between-status-checks: 2
 default-resources:
   mpi: srun # molmill calls srun itself
   tasks: 4 # the plugin refuses a single task
-  mem_mb: null
   mem_mb_per_cpu: 4000
   runtime: 240 # minutes
   # slurm_account: chem
