@@ -3,10 +3,14 @@
 import shutil
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import pyarrow.parquet as pq
 from measure import MOLMILL, qm9, run, timed, usage
+
+from molmill.stages.jobs import Plan
+from molmill.stages.status import Status
 
 JOB = "featurize/steinhardt"
 
@@ -17,28 +21,20 @@ with tempfile.TemporaryDirectory() as scratch:
     print(*(f"  {name}: {used['seconds']:.1f} s" for name, used in usage(out).items()), sep="\n")
     print(f"again, with nothing to do: {run(command, cache):.2f} s")
 
-    seconds = {1: [], 2: []}
-    for ranks in (1, 2) * 3:
+    whole, tasks = {1: [], 2: []}, {1: [], 2: []}
+    for ranks in (1, 2) * 2:
         shutil.rmtree(out / "descriptors")
-        seconds[ranks].append(
-            run([sys.executable, "-m", "molmill.stages", JOB], cache | {"MOLMILL_RANKS": str(ranks)}, cwd=out)
-        )
-    one, two = min(seconds[1]), min(seconds[2])
-    print(
-        f"structure shards to fingerprint shards, start-up included, best of 3: {one:.1f} s on one rank, {two:.1f} s on two"
-    )
-    print(f"  speed-up {one / two:.2f}; peak memory of a rank {usage(out)[JOB]['memory'] / 1e6:.0f} MB")
+        environment = cache | {"MOLMILL_RANKS": str(ranks)}
+        whole[ranks].append(run([sys.executable, "-m", "molmill.stages", JOB], environment, cwd=out))
+        status = Status.load(out, Plan.load(out).jobs[JOB])
+        tasks[ranks].append(status.updated - status.started)
 
-    writing = 0.0
-    for shard in sorted(out.glob("descriptors/steinhardt/*")):
-        table = pq.read_table(shard)
-        shard.unlink()
-        options = {
-            "use_dictionary": False,
-            "compression": "none",
-            "write_statistics": False,
-            "write_page_checksum": True,
-        }
-        writing += timed(lambda table=table, shard=shard, options=options: pq.write_table(table, shard, **options))[0]
-    print(f"only writing that table with pyarrow, at its fastest settings: {writing:.1f} s on one core")
-    print(f"  one rank costs {one / writing:.2f} times that")
+    tables = map(pq.read_table, sorted(out.glob("descriptors/steinhardt/*")))
+    options = {"use_dictionary": False, "compression": "none", "write_statistics": False}
+    writing = sum(timed(partial(pq.write_table, t, f"{scratch}/{n}", **options))[0] for n, t in enumerate(tables))
+    print(f"only writing the table with pyarrow, at its fastest settings: {writing:.1f} s on one core")
+    print(f"structure shards to fingerprint shards, best of 2; peak {usage(out)[JOB]['memory'] / 1e6:.0f} MB a rank")
+    for name, seconds in ("with start-up", whole), ("first shard to last", tasks):
+        one, two = min(seconds[1]), min(seconds[2])
+        print(f"  {name}: {one:.1f} s on one rank ({one / writing:.2f} times the writing)", end=", ")
+        print(f"{two:.1f} s on two ({one / two:.2f} times as fast)")

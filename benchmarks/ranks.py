@@ -16,7 +16,9 @@ with tempfile.TemporaryDirectory() as scratch:
     home = Path(scratch)
     (home / "in.xyz").write_text("".join(f"{frame.atoms}\n{frame.text}" for _, frame in islice(frames(qm9()), 20_000)))
     forest = {"kind": "forest", "targets": ["gasteiger"], "select": "paper", "trees": 12}
-    study = write_study(home, {"data": {"path": "in.xyz"}, "models": {"m": forest, "capped": forest | {"max_rows": 210_000}}})
+    study = write_study(
+        home, {"data": {"path": "in.xyz"}, "models": {"m": forest, "capped": forest | {"max_rows": 210_000}}}
+    )
     for ranks in 1, 2, 3:
         run([*MOLMILL, "run", study, "--out", home / str(ranks), "--ranks", ranks])
         found = results(home / str(ranks))

@@ -10,17 +10,15 @@ from runs import differences, finish, molmill_ok, processes, results, start, unt
 
 pytestmark = pytest.mark.xdist_group("finished")
 
-# The fit waits before its fifth step until it is asked to stop, and says which steps it takes.
+# The fit waits before its fifth step until it is told to go on, and says which steps it takes.
 WAIT = """
 if JOB == "train/net":
     import time
     from molmill.models.coulomb_fast import Fit
-    from molmill.stages.folder import stop_signal
-    from pathlib import Path
     take = Fit.step
     def step(self, number):
         print("step", number, flush=True)
-        while number == 4 and "WAIT" in os.environ and not stop_signal(Path()):
+        while number == 4 and "WAIT" in os.environ and not os.path.exists("../go"):
             time.sleep(0.02)
         time.sleep(0.5 * (number == 4))
         return take(self, number)
@@ -47,6 +45,7 @@ def test_a_signal_leaves_a_checkpoint_which_is_resumed_unless_damaged(finished, 
     run = start(*words, env={**hook, "WAIT": "1"})
     until(lambda: 4 in steps(untrained))
     processes(untrained, "molmill.stages.rank")[0].send_signal(number)
+    (untrained.parent / "go").touch()
     assert finish(run)[0] == 128 + number
     [checkpoint] = untrained.glob(".molmill/checkpoints/net/*")
     if damaged:

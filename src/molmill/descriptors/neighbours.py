@@ -86,28 +86,38 @@ def _cell_list(structures: Structures, index: int, cutoff: float) -> tuple[np.nd
     return np.bincount(centres, minlength=last - first), atoms + first, vectors
 
 
-@kernel
 def _all_pairs(offsets: np.ndarray, positions: np.ndarray, cutoff: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     counts = np.empty(offsets[-1] - offsets[0], np.int64)
-    atoms = np.empty(8 * len(counts) + SMALL, np.int64)
+    room, found = 8 * len(counts), -1
+    while found < 0:
+        atoms, vectors = np.empty(room + SMALL, np.int64), np.empty((room + SMALL, 3))
+        found, room = _try_all_pairs(offsets, positions, cutoff, counts, atoms, vectors), 4 * room
+    return counts, atoms[:found], vectors[:found]
+
+
+@kernel
+def _try_all_pairs(
+    offsets: np.ndarray,
+    positions: np.ndarray,
+    cutoff: float,
+    counts: np.ndarray,
+    atoms: np.ndarray,
+    vectors: np.ndarray,
+) -> int:
+    """The number of pairs, or -1 if there is no room for them."""
     found = 0
     for structure in range(len(offsets) - 1):
         first, last = offsets[structure], offsets[structure + 1]
-        while found + (last - first) ** 2 >= len(atoms):
-            atoms = np.concatenate((atoms, atoms))
         for i in range(first, last):
-            x, y, z = positions[i, 0], positions[i, 1], positions[i, 2]
+            if found + last - first > len(atoms):
+                return -1
             before = found
-            for j in range(np.uint64(first), np.uint64(last)):
-                squared = (positions[j, 0] - x) ** 2 + (positions[j, 1] - y) ** 2 + (positions[j, 2] - z) ** 2
-                atoms[np.uint64(found)] = j  # always written and only sometimes kept: a branch here is unpredictable
-                found += (squared < cutoff * cutoff) & (np.int64(j) != i)
+            for j in range(first, last):
+                pair, other, squared = np.uint64(found), np.uint64(j), 0.0
+                for axis in range(3):
+                    vectors[pair, axis] = step = positions[other, axis] - positions[np.uint64(i), axis]
+                    squared += step * step
+                atoms[pair] = j  # always written and only sometimes kept: a branch here is unpredictable
+                found += (squared < cutoff * cutoff) & (j != i)
             counts[i - offsets[0]] = found - before
-    vectors = np.empty((found, 3))
-    pair = 0
-    for i in range(len(counts)):
-        for _ in range(counts[i]):
-            for axis in range(3):
-                vectors[pair, axis] = positions[atoms[pair], axis] - positions[offsets[0] + i, axis]
-            pair += 1
-    return counts, atoms[:found], vectors
+    return found

@@ -10,14 +10,15 @@ distance, so each cutoff extends the sums of the one before. The plain reference
 
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
-from molmill.descriptors.fingerprints import CUTOFFS, DEGREES, WEIGHTS, Fingerprint, steinhardt_names
+from molmill.descriptors.fingerprints import CUTOFFS, DEGREES, MAX_DEGREE, WEIGHTS, Fingerprint, steinhardt_names
 from molmill.descriptors.lanes import WIDTH, any_below, load, splat, store, store_roots
 from molmill.descriptors.neighbours import find_neighbours
 from molmill.errors import MolmillError
-from molmill.kernels import inlined, kernel
+from molmill.kernels import kernel
 from molmill.structures import StructuresLike, as_structures
 
 # The 18 weights are ten functions, one a lane, as they are or normalised: 1, r, 1/r, a, a/r, a^1.5/r, a^1.5 r and
@@ -26,6 +27,8 @@ LANE_OF_WEIGHT = dict(zip(WEIGHTS, (0, 0, 1, 2, 3, 3, 4, 4, 5, 5, 6, 6, 7, 7, 8,
 CANCELLED = 1e-7  # below this normalised Q^2, rounding in the pair sum would show in the root
 TILE = 64  # atoms whose rows stay in cache until they are written out as columns
 BATCH_ATOMS = 16384
+POWERS = np.arange(256) ** 1.5
+RISE = np.arange(1, 2 * MAX_DEGREE + 2, 2) / np.arange(1, MAX_DEGREE + 2)  # (2l + 1) / (l + 1)
 
 
 def steinhardt(
@@ -49,7 +52,8 @@ def steinhardt(
     for batch, first in whole.batches(BATCH_ATOMS):
         near = find_neighbours(batch, cutoffs[-1])
         numbers = batch.numbers[near.atoms]
-        overlap = _fill(near.offsets, numbers, near.vectors, degrees, cutoffs, places, values, first)
+        scratch = _scratch(int(np.diff(near.offsets).max(initial=1)), len(degrees), len(cutoffs))
+        overlap = _fill(near.offsets, numbers, near.vectors, degrees, cutoffs, places, values, first, scratch)
         if overlap >= 0:
             raise MolmillError(f"{batch.describe(batch.owners[overlap])}: two atoms are in the same place")
     return values.T
@@ -66,6 +70,15 @@ def _layout(names: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray, np.ndarray]
     return degrees, cutoffs, places.astype(np.uint64)
 
 
+def _scratch(most: int, degrees: int, cutoffs: int) -> tuple[np.ndarray, ...]:
+    """Room for an atom with `most` neighbours. Made out here, as numba takes seconds to compile allocations."""
+    pairs = most * (most - 1) // 2 + WIDTH
+    by_neighbour = np.empty(most), np.empty(most, np.uint64), np.empty((most, 3)), np.ones((most, WIDTH))
+    by_cutoff = np.empty(cutoffs, np.int64), np.empty((cutoffs, WIDTH)), np.empty((cutoffs, WIDTH))
+    tile = np.empty((TILE, degrees * cutoffs * 2 * WIDTH + 16), np.float32)
+    return *by_neighbour, np.zeros(pairs), np.empty((degrees, pairs)), *by_cutoff, np.empty((most, 4)), tile
+
+
 @kernel
 def _fill(
     offsets: np.ndarray,
@@ -76,20 +89,11 @@ def _fill(
     places: np.ndarray,
     values: np.ndarray,
     first: int,
+    scratch: tuple[np.ndarray, ...],
 ) -> int:
     """Fill `values[:, first:]`. Return an atom that lies on another, or -1."""
-    most = max(1, np.max(offsets[1:] - offsets[:-1])) if len(offsets) > 1 else 1
-    stride = most * (most - 1) // 2 + WIDTH
-    squares, order = np.empty(most), np.empty(most, np.uint64)
-    directions, weights = np.empty((most, 3)), np.ones((most, WIDTH))
-    cosines, legendre = np.zeros(stride), np.empty((len(degrees), stride))
-    counts = np.empty(len(cutoffs), np.int64)
-    totals, norms = np.empty((len(cutoffs), WIDTH)), np.empty((len(cutoffs), WIDTH))
-    width = len(degrees) * len(cutoffs) * 2 * WIDTH
-    tile = np.empty((TILE, width + 16), np.float32)
-    rise = (2 * np.arange(degrees[-1] + 1) + 1) / (np.arange(degrees[-1] + 1) + 1)
-    powers = np.arange(256) ** 1.5
-
+    squares, order, directions, weights, cosines, legendre, counts, totals, norms, polar, tile = scratch
+    stride = legendre.shape[1]
     for start in range(0, len(offsets) - 1, TILE):
         rows = min(TILE, len(offsets) - 1 - start)
         for row in range(rows):
@@ -97,8 +101,8 @@ def _fill(
             count = _sort(vectors, offsets[atom], offsets[atom + 1], cutoffs, squares, order, counts)
             if count and squares[0] == 0:
                 return atom
-            _weigh(count, order, squares, vectors, numbers, powers, directions, weights)
-            _legendre(count, directions, degrees, rise, cosines, legendre)
+            _weigh(count, order, squares, vectors, numbers, directions, weights)
+            _legendre(count, directions, degrees, cosines, legendre)
 
             total, j = splat(0.0), 0
             for shell in range(len(cutoffs)):
@@ -122,7 +126,7 @@ def _fill(
                     total = load(totals, shell * WIDTH)
                     squared = half * load(norms, shell * WIDTH)
                     if any_below(squared, splat(CANCELLED)) and j:
-                        squared = load(_harmonic_sum(degrees[index], j, directions, weights), 0) / (total * total)
+                        squared = _harmonic_sum(degrees[index], j, directions, weights, polar) / (total * total)
                     store_roots(tile, row * tile.shape[1] + (index * len(cutoffs) + shell) * 2 * WIDTH, squared, total)
 
         for column in range(len(places)):
@@ -131,7 +135,7 @@ def _fill(
     return -1
 
 
-@inlined
+@kernel
 def _sort(
     vectors: np.ndarray,
     first: int,
@@ -160,21 +164,20 @@ def _sort(
     return count
 
 
-@inlined
+@kernel
 def _weigh(
     count: int,
     order: np.ndarray,
     squares: np.ndarray,
     vectors: np.ndarray,
     numbers: np.ndarray,
-    powers: np.ndarray,
     directions: np.ndarray,
     weights: np.ndarray,
 ) -> None:
     for j in range(count):
         r = np.sqrt(squares[j])
         inverse = 1 / r
-        a, power = float(numbers[order[j]]), powers[numbers[order[j]]]
+        a, power = float(numbers[order[j]]), POWERS[numbers[order[j]]]
         for axis in range(3):
             directions[j, axis] = vectors[order[j], axis] * inverse
         # Neighbouring Gaussians differ by the factor exp(4 r - constant), which saves one exponential.
@@ -184,10 +187,8 @@ def _weigh(
         weights[j, 7], weights[j, 8], weights[j, 9] = gaussian, gaussian * step, gaussian * step * step * np.exp(-2.0)
 
 
-@inlined
-def _legendre(
-    count: int, directions: np.ndarray, degrees: np.ndarray, rise: np.ndarray, cosines: np.ndarray, out: np.ndarray
-) -> None:
+@kernel
+def _legendre(count: int, directions: np.ndarray, degrees: np.ndarray, cosines: np.ndarray, out: np.ndarray) -> None:
     """P_l of the angle of every pair k < j, by Bonnet's recurrence, twelve pairs at a time."""
     pairs = 0
     for j in range(count):
@@ -199,28 +200,34 @@ def _legendre(
         cosine, previous, current, degree = load(cosines, pair), splat(0.0), splat(1.0), 0
         for index in range(len(degrees)):
             while degree < degrees[index]:
-                factor = rise[np.uint64(degree)]
+                factor = RISE[np.uint64(degree)]
                 previous, current = current, cosine * splat(factor) * current - previous * splat(factor - 1)
                 degree += 1
             store(out, index * out.shape[1] + pair, current)
 
 
 @kernel
-def _harmonic_sum(degree: int, count: int, directions: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Q^2 for each weight, from the definition. On symmetric sites this cancels before the square, not after."""
-    squared = np.zeros(WIDTH)
-    sectoral, polar = np.ones(count, np.complex128), np.empty((2, count))
+def _harmonic_sum(degree: int, count: int, directions: np.ndarray, weights: np.ndarray, polar: np.ndarray) -> Any:
+    """Q^2 for each weight, from the definition. On symmetric sites this cancels before the square, not after.
+
+    For each neighbour, `polar` holds the last two terms of the recurrence in the degree, and then (x + iy)^m, scaled.
+    """
+    squared = splat(0.0)
+    for j in range(count):
+        polar[j, 2], polar[j, 3] = 1.0, 0.0
     for m in range(degree + 1):
-        polar[0], polar[1] = 0.0, 1.0
-        for n in range(m + 1, degree + 1):
-            scale, fall = 1 / np.sqrt(n * n - m * m), np.sqrt((n - 1) ** 2 - m * m)
-            for j in range(count):
-                value = ((2 * n - 1) * directions[j, 2] * polar[1, j] - fall * polar[0, j]) * scale
-                polar[0, j], polar[1, j] = polar[1, j], value
-        real, imaginary = splat(0.0), splat(0.0)
         for j in range(count):
-            real = real + load(weights, j * WIDTH) * splat(polar[1, j] * sectoral[j].real)
-            imaginary = imaginary + load(weights, j * WIDTH) * splat(polar[1, j] * sectoral[j].imag)
-            sectoral[j] *= complex(directions[j, 0], directions[j, 1]) * np.sqrt((2 * m + 1) / (2 * m + 2))
-        store(squared, 0, load(squared, 0) + (real * real + imaginary * imaginary) * splat(2.0 if m else 1.0))
+            polar[j, 0], polar[j, 1] = 0.0, 1.0
+        for n in range(m + 1, degree + 1):
+            scale, fall = 1 / np.sqrt(n * n - m * m), np.sqrt((n - 1) * (n - 1) - m * m)
+            for j in range(count):
+                value = ((2 * n - 1) * directions[j, 2] * polar[j, 1] - fall * polar[j, 0]) * scale
+                polar[j, 0], polar[j, 1] = polar[j, 1], value
+        real, imaginary, scale = splat(0.0), splat(0.0), np.sqrt((2 * m + 1) / (2 * m + 2))
+        for j in range(count):
+            x, y, cosine, sine = scale * directions[j, 0], scale * directions[j, 1], polar[j, 2], polar[j, 3]
+            weight = load(weights, j * WIDTH) * splat(polar[j, 1])
+            real, imaginary = real + weight * splat(cosine), imaginary + weight * splat(sine)
+            polar[j, 2], polar[j, 3] = cosine * x - sine * y, sine * x + cosine * y
+        squared = squared + (real * real + imaginary * imaginary) * splat(2.0 if m else 1.0)
     return squared

@@ -18,6 +18,7 @@ class Descriptor:
     per_atom: bool  # whether a row is an atom or a structure
     columns: Callable[[Structures, Settings], dict[str, np.ndarray]]  # each (rows,) or (rows, width)
     refusals: Callable[[Structures, Settings], dict[int, str]]  # the cause, by index in the batch
+    compiled: bool = False  # whether it has numba kernels
 
 
 def _fingerprints(structures: Structures, settings: Settings) -> dict[str, np.ndarray]:
@@ -49,6 +50,6 @@ def _no_matrix(structures: Structures, settings: Settings) -> dict[int, str]:
 
 
 DESCRIPTORS = {
-    "steinhardt": Descriptor(1, True, _fingerprints, _too_crowded),
+    "steinhardt": Descriptor(1, True, _fingerprints, _too_crowded, compiled=True),
     "coulomb": Descriptor(1, False, _matrices, _no_matrix),
 }

@@ -5,11 +5,15 @@ import glob
 import gzip
 import io
 import lzma
+import os
 import re
+import subprocess
+import sys
 import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, Any
 
@@ -49,30 +53,49 @@ def find_files(path: Path, wanted: Collection[str]) -> list[tuple[str, str]]:
 
 def members(raw: IO[bytes], name: str, wanted: Collection[str]) -> Iterator[tuple[IO[bytes], str]]:
     """A file as one decompressed stream, or an archive as a stream for each wanted member, with their names."""
-    kind = suffixes(name)[0]
-    stream: Any = _decompressed(raw, name)
+    kind, compression = suffixes(name)
     if kind == ".zip":
-        with zipfile.ZipFile(stream) as archive:
+        with zipfile.ZipFile(_decompressed(raw, name)) as archive:
             for member in sorted(archive.namelist(), key=_natural):
                 if _is_wanted(member, wanted):
                     yield _decompressed(archive.open(member), member), f"{name}/{member}"
-    elif kind == ".tar":
-        for content, member in _tar_members(io.BufferedReader(stream, _BLOCK), wanted):
-            yield _decompressed(content, member), f"{name}/{member}"
-    else:
-        yield stream, name
+        return
+    large = compression and os.fstat(raw.fileno()).st_size > 4 * _BLOCK
+    with _decompressing(raw, compression) if large else nullcontext(_decompressed(raw, name)) as stream:
+        if kind == ".tar":
+            for content, member in _tar_members(stream, wanted):
+                yield _decompressed(content, member), f"{name}/{member}"
+        else:
+            yield stream, name
 
 
-def _tar_members(stream: Any, wanted: Collection[str]) -> Iterator[tuple[Any, str]]:
-    tar: Any = tarfile.TarFile(fileobj=stream)
-    while entry := tar.next():
-        tar.members.clear()  # or memory would grow with the archive
-        if entry.isfile() and _is_wanted(entry.name, wanted):
-            small = entry.size < _BLOCK and not entry.issparse()  # tarfile's own stream costs more than such a file
-            yield io.BytesIO(stream.read(entry.size)) if small else tar.extractfile(entry), entry.name
-    stream.seek(tar.offset)
-    if stream.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):  # tarfile takes a cut or damaged header for the end
-        raise tarfile.ReadError("the archive stops early")
+def _tar_members(stream: IO[bytes], wanted: Collection[str]) -> Iterator[tuple[Any, str]]:
+    tar: Any
+    with tarfile.open(fileobj=stream, mode="r|") as tar:
+        while entry := tar.next():
+            tar.members.clear()  # or memory would grow with the archive
+            if entry.isfile() and _is_wanted(entry.name, wanted):
+                small = entry.size < _BLOCK and not entry.issparse()  # tarfile's own stream costs more than such a file
+                yield io.BytesIO(tar.fileobj.read(entry.size)) if small else tar.extractfile(entry), entry.name
+        # tarfile takes a cut or damaged header for the end, where a whole archive has a second block of zeros.
+        if tar.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+            raise tarfile.ReadError("the archive stops early")
+    while stream.read(_BLOCK):  # a compressed stream's checksum is at its very end
+        pass
+
+
+@contextmanager
+def _decompressing(raw: IO[bytes], compression: str) -> Iterator[Any]:
+    """Decompress on another core: bzip2 takes as long as all the rest of reading."""
+    module = DECOMPRESSORS[compression].__module__
+    code = f"import {module}, shutil, sys; shutil.copyfileobj({module}.open(sys.stdin.buffer), sys.stdout.buffer)"
+    pipes: Any = {"stdin": raw, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "pipesize": _BLOCK}
+    with subprocess.Popen([sys.executable, "-I", "-c", code], bufsize=1 << 16, **pipes) as process:
+        yield process.stdout
+    if process.returncode > 0:
+        raise EOFError("its compressed data is cut or damaged")
+    if process.returncode:
+        raise MolmillError("the process that decompresses the input was killed; run the same command again")
 
 
 def _decompressed(stream: IO[bytes], name: str) -> IO[bytes]:

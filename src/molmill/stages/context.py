@@ -48,9 +48,11 @@ class Context:
         return Task(path, digest(self.job.stage, VERSIONS[self.job.stage], inputs), payload)
 
     def warm(self, compile_kernels: Callable[[], Any]) -> None:
-        """Let rank 0 fill numba's cache while the others wait, so that they do not all compile."""
-        if self.ranks.size > 1:
-            self.ranks.once(lambda: (compile_kernels(), None)[1])
+        """Load the kernels from numba's cache. If they are not there, only rank 0 compiles, and the others wait."""
+        from molmill.kernels import load_if_cached
+
+        compile_kernels() if self.ranks.leads else load_if_cached(compile_kernels)
+        self.ranks.barrier()
 
     def spread(self, name: str, tasks: Iterable[Task], work: Work, unit: str | None = None) -> list[Receipt]:
         """Have each task done by some rank, and list the receipts under `name`. Only rank 0 draws the tasks."""

@@ -18,7 +18,8 @@ def run(context: Context) -> Facts:
         settings["columns"] = chosen_fingerprints(context)
     if settings.get("size", 0) is None:
         settings["size"] = min(context.inputs["structures"].facts["largest"], MAX_MATRIX)
-    context.warm(lambda: descriptor.columns(WATER.without(descriptor.refusals(WATER, settings)), settings))
+    if descriptor.compiled:
+        context.warm(lambda: descriptor.columns(WATER, settings))
 
     def work(index: int, path: Path) -> Facts:
         structures = load_shard(context, index)

@@ -12,10 +12,12 @@ import numpy as np
 import xxhash
 
 from molmill.errors import MolmillError
+from molmill.formats.checks import faults
 from molmill.formats.reading import Numbered, frames, in_batches, parse_frames, shard_atoms, where
 from molmill.formats.records import Rejection
 from molmill.formats.xyz import qm9_index
 from molmill.stages.context import Context, Facts, Task
+from molmill.stages.sharded import WATER
 from molmill.storage.receipts import SCRATCH, Receipt, digest
 from molmill.storage.shards import KINDS, part, read_structures, write_structures
 from molmill.structures import Structures
@@ -43,6 +45,7 @@ def run(context: Context) -> Facts:
         write_structures(path, structures)
         return {**_describe(structures), "rejected": rejected}
 
+    context.warm(lambda: faults(WATER))
     receipts = context.spread("shards", tasks(), work, "shards")
     context.clear(FOLDER, "part-*.parquet", [receipt.path for receipt in receipts])
     shards = [receipt.facts for receipt in receipts]

@@ -57,12 +57,12 @@ def as_numpy(column: Any) -> np.ndarray:
 
 
 def write_columns(path: Path, columns: Mapping[str, np.ndarray], about: dict[str, Any]) -> None:
-    """Write plain numbers. Dictionaries, compression and statistics would each cost more than computing them."""
+    """Write plain numbers. Dictionaries and compression would cost more than computing them, and a receipt has the checksum."""
     arrays = {name: as_arrow(values) for name, values in columns.items()}
     fields = [pa.field(name, array.type, nullable=False) for name, array in arrays.items()]
     table = pa.Table.from_arrays(list(arrays.values()), schema=pa.schema(fields, metadata(about)))
     options = {"use_dictionary": False, "compression": "none", "write_statistics": ["structure"]}
-    pq.write_table(table, path, write_page_checksum=True, write_batch_size=16384, **options)
+    pq.write_table(table, path, write_batch_size=16384, **options)
 
 
 def read_columns(content: bytes, names: list[str] | None = None) -> dict[str, np.ndarray]:

@@ -34,6 +34,7 @@ def write_whole(
     with creating(path, {"format": FORMAT, **about}) as file:
         for name, (shape, dtype) in shapes.items():
             layout, start = h5py.VirtualLayout((total, *shape), dtype), 0
+            layout.dcpl.set_obj_track_times(False)  # as for other data sets: equal content, equal bytes
             for part in parts:
                 if rows := part.facts["rows"]:
                     source = os.path.relpath(part.path, Path(home).parent)
