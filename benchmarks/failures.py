@@ -80,9 +80,7 @@ with tempfile.TemporaryDirectory() as scratch:
         shutil.rmtree(out)
         first_made.clear()
 
-    print(
-        f"{hit.total()} kills in {len({job.split('/')[0] for job in hit})} stages over {passes} passes: the results are identical"
-    )
+    print(f"{hit.total()} kills in {len(hit)} of {len(manifests)} jobs over {passes} passes: identical results")
     print(f"finished tasks that were computed again: {len(repeated)}", *repeated)
     print(
         "longest time until all processes had ended:",

@@ -42,9 +42,7 @@ sample = molmill.read(SAMPLE)
 seconds, theirs = with_freud(sample[::4])
 peer = seconds / len(theirs)
 difference = np.abs(molmill.steinhardt(sample[::4]) - theirs)[:, 1::2]
-print(
-    f"freud {freud.__version__}: {1e6 * peer:.0f} µs an atom; median difference in the normalised columns {np.median(difference):.1e}"
-)
+print(f"freud {freud.__version__}: {1e6 * peer:.0f} µs an atom; median difference {np.median(difference):.1e}")
 
 diamond = bulk("C", cubic=True).repeat(30)
 diamond.rattle(0.05)

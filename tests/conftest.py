@@ -15,6 +15,11 @@ os.environ["MOLMILL_SITE"] = os.devnull
 os.environ["OMP_NUM_THREADS"] = "1"  # the tests run side by side
 
 
+def pytest_collection_modifyitems(items):
+    """The longest groups of tests go first, so that the two workers finish together."""
+    items.sort(key=lambda item: (item.path.name != "test_slurm.py", item.path.parent.name != "workflow"))
+
+
 @pytest.fixture(scope="session")
 def sample():
     """2,000 molecules of QM9."""

@@ -134,6 +134,15 @@ def test_a_cut_archive_is_an_error_and_not_a_smaller_data_set(tmp_path, name, mo
         molmill.read(tmp_path / name)
 
 
+def test_a_large_compressed_file_is_read_whole_or_refused(tmp_path):
+    content = gzip.compress(((WATER + " " * 50_000 + "\n") * 100).encode(), compresslevel=0)
+    (tmp_path / "large.xyz.gz").write_bytes(content)
+    assert len(content) > 5e6 and len(molmill.read(tmp_path / "large.xyz.gz")) == 100
+    (tmp_path / "large.xyz.gz").write_bytes(content[:-200_000])
+    with pytest.raises(molmill.MolmillError, match="cannot be read to its end"):
+        molmill.read(tmp_path / "large.xyz.gz")
+
+
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [

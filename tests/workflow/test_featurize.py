@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
+from ase.build import bulk
 from runs import BIN, SAMPLE, environment, made, molmill_fails, molmill_ok, qm9_records
 
 import molmill
@@ -66,6 +67,12 @@ def test_coulomb_matrices_are_sharded(tmp_path, sample):
     molmill_ok("featurize", SAMPLE, "--out", tmp_path, "--descriptor", "coulomb", "--set", "coulomb.form=random")
     matrices = np.stack(pd.read_parquet(tmp_path / "descriptors/coulomb")["matrix"])
     np.testing.assert_allclose(matrices, molmill.coulomb_matrix(sample, "random").reshape(2000, -1), rtol=1e-6)
+
+
+def test_cutoffs_that_find_no_neighbours_stop_the_run(tmp_path):
+    bulk("Cu", cubic=True).write(tmp_path / "copper.xyz")
+    output = molmill_fails("featurize", tmp_path / "copper.xyz", "--out", tmp_path / "out", "--ranks", 1)
+    assert "no neighbour within 2.5 Å" in output and "about 3.1, 4.0" in output
 
 
 def test_a_users_own_folder_is_not_overwritten(tmp_path):

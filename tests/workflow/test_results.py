@@ -131,7 +131,8 @@ def test_a_flipped_byte_is_found_when_it_is_read(finished, copy, flip):
 
 def test_predict_keeps_the_order_and_the_rows_of_rejected_records(finished, sample, tmp_path):
     (tmp_path / "new.xyz").write_text(
-        "3\n=water\nO 0 0 .12\nH 0 .76 -.47\nH 0 -.76 -.47\n2\nHCl\nCl 0 0 0\nH 0 0 1.3\n9\ncut\nH 0 0 0\n2\nHF\nF 0 0 0\nH 0 0 .9\n"
+        "3\n=water\nO 0 0 .12\nH 0 .76 -.47\nH 0 -.76 -.47\n"
+        "2\nHCl\nCl 0 0 0\nH 0 0 1.3\n9\ncut\nH 0 0 0\n2\nHF\nF 0 0 0\nH 0 0 .9\n"
     )
     molmill_ok("predict", finished / "out/models/charges/model.h5", tmp_path / "new.xyz", "--out", tmp_path / "new.csv")
     table = pd.read_csv(tmp_path / "new.csv")

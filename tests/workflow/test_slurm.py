@@ -158,5 +158,8 @@ def test_srun_without_the_right_mpi_plugin_names_the_cure(slurm, tmp_path):
 
 
 def test_a_dry_submission_needs_no_slurm(tmp_path):
-    output = molmill_ok("submit", "demo", "--nodes", 3, "--gpus", 2, "--time", "1:00:00", "--dry-run", cwd=tmp_path)
-    assert "sbatch --nodes=3 --gpus-per-node=2 --time=1:00:00 --exclusive" in output and not os.listdir(tmp_path)
+    output = molmill_ok("submit", "demo", "--nodes", 3, "--gpus", 2, "--time", "0:04:00", "--dry-run", cwd=tmp_path)
+    assert (
+        "sbatch --nodes=3 --gpus-per-node=2 --time=0:04:00 --exclusive --signal=B:USR1@60" in output
+        and not os.listdir(tmp_path)
+    )

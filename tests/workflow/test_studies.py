@@ -18,7 +18,7 @@ NAME = "<script>alert(1)</script> & $\\x$"
 
 @pytest.fixture(scope="module")
 def home(sample, tmp_path_factory):
-    """A user's own file: a charge column, a field with gaps and in hartree, one bad record, and awkward names."""
+    """A user's own file: a charge column, a field with gaps and in hartree, bad records, and awkward names."""
     home = tmp_path_factory.mktemp("own")
     images = sample[::16].to_ase()
     for number, atoms in enumerate(images):
@@ -28,6 +28,8 @@ def home(sample, tmp_path_factory):
             del atoms.info["mu"]
     images.insert(7, molecule("H2") + molecule("H2"))
     ase.io.write(home / "<b>own.xyz", images)
+    # A first record that fills a shard by itself, so that every stage meets an empty one.
+    (home / "<b>own.xyz").write_text("700\ncut off\n" + (home / "<b>own.xyz").read_text())
     reference = {"source": "<b>us</b>", "values": {"resp": {"all": {"mae": 0.0625}}}}
     forest = {"kind": "forest", "targets": ["resp"], "trees": 4, "select": 10, "geometry": "gaff"}
     net = {"kind": "coulomb", "targets": ["$\\e<i>$", "mu"], "steps": 5, "split": {"train": 100}}
@@ -50,7 +52,7 @@ def home(sample, tmp_path_factory):
 def test_folds_test_every_structure_once_except_those_screened(home):
     screened = set(pd.read_parquet(home / "out/screen/steinhardt-gaff-sample.parquet")["structure"])
     predictions = pd.read_parquet(home / "out/models/gaff/predictions.parquet")
-    assert len(screened) == 25 and set(predictions["structure"]) == set(range(126)) - {7} - screened
+    assert len(screened) == 25 and set(predictions["structure"]) == set(range(1, 127)) - {8} - screened
     assert not predictions.duplicated(["structure", "atom"]).any() and predictions["structure"].is_monotonic_increasing
     np.testing.assert_allclose(predictions.groupby("structure")["predicted"].sum(), 0, atol=1e-9)
 

@@ -1,6 +1,7 @@
 """`submit`: check a command here, and hand it to cluster/run.sbatch."""
 
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -14,6 +15,7 @@ from molmill.errors import MolmillError
 from molmill.stages.source import fetch_missing
 
 SCRIPT = (Path(__file__).parents[1] / "cluster" / "run.sbatch").resolve()
+SHORT = 480  # seconds
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class Submission:
             raise MolmillError(f"--ranks {request.ranks} cannot use --nodes {self.slurm['nodes']}")
         options = [f"--{name}={value}" for name, value in self.slurm.items() if value is not None]
         options.append(f"--ntasks={request.ranks}" if request.ranks else "--exclusive")
+        if 0 < (limit := _seconds(self.slurm["time"] or "")) < SHORT:
+            options.append(f"--signal=B:USR1@{limit // 4}")  # the script's two minutes would leave no time to work
         command = ["sbatch", *options, *["--wait"] * self.wait, str(SCRIPT), *self.words]
         if dry_run:
             preview(request)
@@ -44,3 +48,11 @@ class Submission:
         if code == 0 or self.wait:
             print(f"Its log is molmill-JOBID.out. Follow it with: molmill status {shlex.quote(str(request.folder))}")
         return code
+
+
+def _seconds(limit: str) -> int:
+    """A Slurm time limit of M, M:S or H:M:S. Any other form, as with days, gives 0."""
+    if not re.fullmatch(r"\d+(:\d+){0,2}", limit):
+        return 0
+    parts = [int(part) for part in limit.split(":")]
+    return sum(part * unit for part, unit in zip(parts, (3600, 60, 1) if len(parts) == 3 else (60, 1), strict=False))

@@ -12,10 +12,10 @@ import numpy as np
 
 from molmill.errors import MolmillError
 from molmill.structures import Structures, StructuresLike, as_structures
+from molmill.units import BOHR
 
 Form = Literal["plain", "sorted", "eigenvalues", "random"]
 
-BOHR = 0.529177210903  # Å
 MAX_SIZE = 1000  # atoms; one such matrix takes 8 MB
 MIN_DISTANCE = 1e-3  # Å; nearer atoms are one atom written twice
 TIE = 1e-10  # row norms this close, relatively, differ only by floating-point rounding

@@ -3,12 +3,12 @@
 from pathlib import Path
 
 from molmill.descriptors.fingerprints import in_order
-from molmill.descriptors.table import DESCRIPTORS
+from molmill.descriptors.table import DESCRIPTORS, Descriptor, Settings
 from molmill.stages.context import Context, Facts
-from molmill.stages.sharded import WATER, each_shard, failures, load_shard, shard_inputs
+from molmill.stages.sharded import WATER, each_shard, failures, load_shard, shard_inputs, shards
 from molmill.storage.shards import row_keys, write_columns
 
-MAX_MATRIX = 200  # atoms; a shard of larger Coulomb matrices would not fit in memory
+MAX_MATRIX = 128  # atoms, by default: the network's limit, and one large structure must not inflate every matrix
 
 
 def run(context: Context) -> Facts:
@@ -21,6 +21,8 @@ def run(context: Context) -> Facts:
     if descriptor.compiled:
         context.warm(lambda: descriptor.columns(WATER, settings))
 
+    review(context, descriptor, settings)
+
     def work(index: int, path: Path) -> Facts:
         structures = load_shard(context, index)
         causes = descriptor.refusals(structures, settings)
@@ -32,6 +34,13 @@ def run(context: Context) -> Facts:
 
     each_shard(context, f"descriptors/{context.job.name}", lambda index: [shard_inputs(context, index), settings], work)
     return settings
+
+
+def review(context: Context, descriptor: Descriptor, settings: Settings) -> None:
+    """Try the settings on the first structures, before everything is computed with them."""
+    if context.ranks.leads:
+        first = load_shard(context, next(k for k, shard in enumerate(shards(context)) if shard.facts["structures"]))
+        descriptor.review(first.without(descriptor.refusals(first, settings)), settings)
 
 
 def chosen_fingerprints(context: Context) -> list[str]:

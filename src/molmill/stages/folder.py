@@ -16,7 +16,7 @@ from molmill.storage.receipts import STATE
 RUN = STATE / "leases" / "run"
 TOKEN = "MOLMILL_RUN"  # in the environment of a run's processes: the number of its lease
 ORPHAN_PATIENCE = 8.0  # seconds; a rank that sees its run gone ends within one
-STOP_SIGNALS = (signal.SIGUSR1, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+STOP_SIGNALS = (signal.SIGUSR1, signal.SIGTERM, signal.SIGINT)
 _OUTPUTS = (
     *("structures", "labels", "geometries", "screen", "descriptors", "training", "splits", "models"),
     *("rejected.csv", "report.html"),

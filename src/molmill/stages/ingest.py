@@ -50,7 +50,7 @@ def run(context: Context) -> Facts:
     context.clear(FOLDER, "part-*.parquet", [receipt.path for receipt in receipts])
     shards = [receipt.facts for receipt in receipts]
     rejected = [Rejection(*row) for shard in shards for row in shard["rejected"]]
-    context.rejected += rejected
+    context.rejected += rejected if context.ranks.leads else []
     count = sum(shard["structures"] for shard in shards)
     if not count:
         cause = f"{rejected[0].source}: {rejected[0].cause}" if rejected else "no XYZ records were found in it"

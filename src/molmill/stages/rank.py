@@ -108,11 +108,11 @@ def _run(ranks: Ranks, name: str, stop: _Stop) -> None:
     try:
         facts = stage.run(context)
     except MolmillError:
-        if ranks.leads and context.rejected:
+        if context.rejected:
             write_rejected(context, tracked=False)
         raise
-    if name == list(plan.jobs)[-1] or ranks.once(lambda: bool(context.rejected)):
-        write_rejected(context, tracked=name == list(plan.jobs)[-1])
+    if (last := name == list(plan.jobs)[-1]) or context.rejected:
+        write_rejected(context, tracked=last)
     peaks = ranks.everyones(
         resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     )

@@ -8,6 +8,7 @@ from molmill.descriptors.fingerprints import PAPER_SELECTION, Fingerprint
 from molmill.descriptors.table import DESCRIPTORS
 from molmill.formats.tables import write_csv
 from molmill.stages.context import Context, Facts
+from molmill.stages.featurize import review
 from molmill.stages.fits import Fit
 from molmill.stages.gather import gather
 from molmill.stages.sharded import WATER, load_shard
@@ -29,6 +30,7 @@ def run(context: Context) -> Facts:
     sample = read_columns(_choose_sample(context).read())["structure"]
     descriptor, columns = DESCRIPTORS["steinhardt"], ["Z", *settings["columns"]]
     context.warm(lambda: descriptor.columns(WATER, settings))
+    review(context, descriptor, settings)
 
     def load(index: int) -> Structures:
         structures = load_shard(context, index)

@@ -57,7 +57,7 @@ def as_numpy(column: Any) -> np.ndarray:
 
 
 def write_columns(path: Path, columns: Mapping[str, np.ndarray], about: dict[str, Any]) -> None:
-    """Write plain numbers. Dictionaries and compression would cost more than computing them, and a receipt has the checksum."""
+    """Write plain numbers. Compressing them would cost more than computing them, and a receipt has the checksum."""
     arrays = {name: as_arrow(values) for name, values in columns.items()}
     fields = [pa.field(name, array.type, nullable=False) for name, array in arrays.items()]
     table = pa.Table.from_arrays(list(arrays.values()), schema=pa.schema(fields, metadata(about)))
