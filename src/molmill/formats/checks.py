@@ -24,9 +24,9 @@ def faults(structures: Structures) -> dict[int, str]:
         for name, values in columns.items():
             for index in rows[np.isinf(values)]:
                 causes.setdefault(int(index), f'its field "{name}" is infinite')
-    for index in np.flatnonzero(needs_cell_list(structures)).tolist():
-        if index not in causes and (cause := crowding(structures, index, longest_bond(structures[index]))):
-            causes[index] = cause
+    for large in np.flatnonzero(needs_cell_list(structures)).tolist():
+        if large not in causes and (cause := crowding(structures, large, longest_bond(structures[large]))):
+            causes[large] = cause
 
     sound = np.setdiff1d(np.arange(len(structures)), list(causes))
     rest = structures.without(causes)

@@ -81,4 +81,4 @@ def rank_environment() -> dict[str, str]:
     """One thread a rank in every library. A stage that may use more asks for them."""
     threads = {f"{pool}_NUM_THREADS": "1" for pool in _THREAD_POOLS}
     # OpenMP's threads spin for milliseconds by default, and one other busy program then slows a fit tenfold.
-    return {"GOMP_SPINCOUNT": "6000", **os.environ, **threads, "PYTHONUNBUFFERED": "1"}
+    return {"GOMP_SPINCOUNT": "10000", **os.environ, **threads, "PYTHONUNBUFFERED": "1"}
