@@ -120,8 +120,8 @@ def _parse_qm9(index: int, comment: str, rows: list[list[str]], rest: list[str])
 
 
 def _with_properties(record: Record, table: dict[str, tuple[str, float]], words: list[str]) -> Record:
-    for (name, (unit, factor)), word in zip(table.items(), words, strict=True):
-        record.fields[name], record.units[name] = _number(word) * factor, unit
+    for (name, (unit, factor)), value in zip(table.items(), _numbers(words), strict=True):
+        record.fields[name], record.units[name] = value * factor, unit
     return record
 
 
@@ -146,7 +146,8 @@ def _atoms(rows: list[list[str]], properties: str, exact: bool) -> Record:
     if None in numbers:
         atom = numbers.index(None)
         raise RecordError(f"unknown element {columns[species][atom][:20]!r} at atom {atom + 1}")
-    values = _array([*columns[position : position + 3], *(columns[place] for _, place in scalars)])
+    wanted = [position, position + 1, position + 2, *(place for _, place in scalars)]
+    values = np.array([_numbers(columns[place]) for place in wanted])
     return Record(numbers, values[:3].T, atom_fields={name: values[3 + i] for i, (name, _) in enumerate(scalars)})
 
 
@@ -201,8 +202,8 @@ def _number(word: str) -> float:
     raise RecordError(f"{word[:40]!r} is not a number{hint}")
 
 
-def _array(columns: Sequence[Sequence[str]]) -> np.ndarray:
+def _numbers(words: Sequence[str]) -> list[float]:
     try:
-        return np.array(columns, np.float64)
+        return list(map(float, words))
     except ValueError:
-        return np.array([[_number(word) for word in column] for column in columns])
+        return list(map(_number, words))

@@ -99,22 +99,26 @@ class Ranks:
                 free.append(rank)
                 done(result)
 
-        def collect_until(enough: int) -> None:
+        def collect_until(enough: Callable[[], bool]) -> None:
             collect()
-            while len(free) < enough:
+            while not enough():
                 wait(own, _NAP if self.comm else 0.1) if own else time.sleep(_NAP)
                 collect()
 
         pool = ThreadPoolExecutor(1)  # rank 0 works in a thread, so that it can deal meanwhile
+        drawing = time.monotonic()
         for index, item in enumerate(items):
-            collect_until(1)
-            # Each rank gets one of the first items. After that rank 0 is the last choice, as it also draws them.
+            # Each rank gets one of the first items. After that rank 0 is the last choice, as it also draws them:
+            # where that is slow, it waits as long again for another rank before its own work slows the drawing.
+            patience = 2 * time.monotonic() - drawing if self.comm and index >= workers else 0
+            collect_until(lambda end=patience: any(free) or (bool(free) and time.monotonic() >= end))  # type: ignore[misc]
             free.remove(rank := free[0] if index < workers else max(free))
             if rank:
                 self.comm.send((index, item), dest=rank)
             else:
                 own.append(pool.submit(lambda index, item: (0, index, work(item)), index, item))
-        collect_until(workers)
+            drawing = time.monotonic()
+        collect_until(lambda: len(free) == workers)
         pool.shutdown()
         for rank in range(1, self.size):
             self.comm.send(None, dest=rank)

@@ -42,7 +42,7 @@ def write_whole(
                     start += rows
             file.create_virtual_dataset(name, layout, fillvalue=np.nan if dtype != "i8" else -1)
         for name, values in index.items():
-            file[f"index/{name}"] = values
+            file.create_dataset(f"index/{name}", data=values)
 
 
 class TrainingSet:
