@@ -73,7 +73,7 @@ def gather(
 
     def summarise(index: int) -> dict[str, np.ndarray]:
         structures = load(index)
-        return _summary(structures, labels(structures), per_atom)
+        return summarise_labels(structures, labels(structures), per_atom)
 
     summaries = context.ranks.deal(() if context.has(whole) else range(len(parts)), summarise)
 
@@ -94,7 +94,7 @@ def _by_row(columns: list[np.ndarray]) -> np.ndarray:
     return rows
 
 
-def _summary(structures: Structures, labels: np.ndarray, per_atom: bool) -> dict[str, np.ndarray]:
+def summarise_labels(structures: Structures, labels: np.ndarray, per_atom: bool) -> dict[str, np.ndarray]:
     """What a fit must know of its training structures before it reads them."""
     present = np.zeros((len(structures), len(SYMBOLS)), bool)
     present[structures.owners, structures.numbers] = True
@@ -102,7 +102,9 @@ def _summary(structures: Structures, labels: np.ndarray, per_atom: bool) -> dict
     if per_atom:
         labelled = np.column_stack([structures.sum_by_structure(column) > 0 for column in labelled.T])
         sums = np.column_stack([structures.sum_by_structure(column) for column in labels.T])
-        adds_up = np.abs(sums - structures.charges[:, None]) < CHARGE_TOLERANCE
+        sizes = np.column_stack([structures.sum_by_structure(np.abs(column)) for column in labels.T])
+        # Relative too, or any field of small numbers would pass for the charges of a neutral molecule.
+        adds_up = np.abs(sums - structures.charges[:, None]) <= np.minimum(CHARGE_TOLERANCE, 0.05 * sizes)
     return {
         "structure": structures.ids,
         "rows": structures.sizes if per_atom else np.ones(len(structures), np.int64),
