@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import tempfile
+import time
 from collections import Counter
 
 import numpy as np
@@ -126,8 +127,15 @@ def test_the_time_limits_warning_leads_to_a_requeue(slurm, local, tmp_path):
     job = submit_and_hold(slurm, tmp_path)
     call(slurm, "scancel", "--batch", "--signal=USR1", job)
     until(lambda: state(slurm, job) == "PENDING")
-    call(slurm, "scontrol", "update", f"jobid={job}", "StartTime=now")
-    until(lambda: state(slurm, job) == "COMPLETED")
+
+    def hurried():
+        """Slurm holds a requeued job back for two minutes, and may set that time again while it cleans up."""
+        if (now := state(slurm, job)) == "PENDING":
+            finish(start("update", f"jobid={job}", "StartTime=now", program="scontrol", env=slurm))
+            time.sleep(3)
+        return now == "COMPLETED"
+
+    until(hurried, 240)
     assert "goes back into the queue" in (tmp_path / f"molmill-{job}.out").read_text()
     assert_whole(tmp_path / "out", local)
 
