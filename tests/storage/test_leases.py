@@ -47,10 +47,19 @@ def test_of_many_contenders_one_wins(tmp_path):
 def test_a_holder_on_another_host_lives_while_it_beats(tmp_path, monkeypatch):
     monkeypatch.setattr(leases, "EXPIRY", 2.0)
     (tmp_path / "1").write_text(json.dumps(["another-node", 1, 1]))
-    beat = threading.Timer(0.3, os.utime, [tmp_path / "1"])
-    beat.start()
-    with pytest.raises(MolmillError, match="another-node"):
-        Lease(tmp_path, "WHO")
+    dead = threading.Event()
+
+    def beat():
+        while not dead.wait(0.1):
+            os.utime(tmp_path / "1")
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(beat)
+        try:
+            with pytest.raises(MolmillError, match="another-node"):
+                Lease(tmp_path, "WHO")
+        finally:
+            dead.set()
     Lease(tmp_path, "").release()
     assert [file.name for file in tmp_path.iterdir()] == ["2"]
 

@@ -5,7 +5,9 @@ import shutil
 import signal
 import subprocess
 from collections import Counter
+from contextlib import suppress
 
+import psutil
 import pytest
 from runs import (
     SAMPLE,
@@ -43,8 +45,13 @@ def out(undisturbed, tmp_path):
     """A folder in which only featurize is left to do."""
     shutil.copytree(undisturbed, tmp_path / "out", ignore=shutil.ignore_patterns("descriptors", "logs"))
     yield tmp_path / "out"
-    for process in processes(tmp_path / "out"):
-        process.kill()
+    kill(processes(tmp_path / "out"))
+
+
+def kill(victims):
+    for victim in victims:
+        with suppress(psutil.NoSuchProcess):  # one may end because another was killed
+            victim.kill()
 
 
 def half_way(out):
@@ -83,8 +90,7 @@ def test_everything_killed(out, undisturbed):
     run = half_way(out)
     assert "running  4/7 shards" in until(lambda: (text := molmill_ok("status", out)) and "4/7" in text and text)
     assert "in use by another run" in molmill_fails(*command(out))
-    for process in [run, *processes(out)]:
-        process.kill()
+    kill([run, *processes(out)])
     finish(run, PATIENCE)
     assert_heals(out, undisturbed)
 

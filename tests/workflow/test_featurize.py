@@ -96,6 +96,7 @@ def test_each_ranks_files_and_bytes_fall_with_the_rank_count(tmp_path):
         env = environment({"MOLMILL_MPIEXEC": str(tmp_path / "mpiexec"), "MOLMILL_RANKS": str(ranks)})
         subprocess.run([BIN / "python", "-m", "molmill.stages", "featurize/steinhardt"], cwd=out, env=env, check=True)
         text = "".join(trace.read_text() for trace in traces.iterdir())
+        text = re.sub(r"(?m)^.*\.molmill/(status|leases).*$", "", text)  # rank 0's heartbeat goes by the clock
         opened = len(re.findall(rf"^openat.*= \d+<{out}/", text, re.M))
         read = sum(map(int, re.findall(rf"^read\(\d+<{out}/.*= (\d+)$", text, re.M)))
         assert {rank for rank, _ in made(out)} == set(range(ranks))

@@ -152,7 +152,7 @@ def test_scancel_and_the_same_submission_again(slurm, local, tmp_path):
     job = submit_and_hold(slurm, tmp_path)
     call(slurm, "scancel", job)
     until(lambda: state(slurm, job) == "CANCELLED" and not processes(tmp_path / "out"), 30)
-    assert "stopped by SIGTERM" in (tmp_path / f"molmill-{job}.out").read_text()
+    assert "stopping on SIGTERM" in (tmp_path / f"molmill-{job}.out").read_text()
     molmill_ok("submit", *featurize(tmp_path / "out"), "--nodes", 2, "--wait", env=slurm, cwd=tmp_path)
     assert "on 4 ranks" in (tmp_path / "out/logs/featurize-steinhardt.log").read_text()
     assert_whole(tmp_path / "out", local)

@@ -55,8 +55,14 @@ def execute(request: Request) -> int:
 
 def _snakemake(folder: Path, ranks: int | None) -> int:
     """Run the saved plan. The jobs show their own progress, and Snakemake's account of them goes to a log."""
+
+    def stop(number: int, _: object) -> None:
+        claims.ask_to_stop(folder, number)
+        with suppress(OSError):  # said at once, as Slurm may kill this process before the jobs have ended
+            os.write(2, f"molmill: stopping on {signal.Signals(number).name}\n".encode())
+
     for number in claims.STOP_SIGNALS:
-        signal.signal(number, lambda number, _: claims.ask_to_stop(folder, number))
+        signal.signal(number, stop)
     environment = {**os.environ, FOLDER: str(folder)} | ({"MOLMILL_RANKS": str(ranks)} if ranks else {})
     profile = os.environ.get("MOLMILL_PROFILE") or str(WORKFLOW / "profiles" / "default")
     command = [
