@@ -129,13 +129,13 @@ def test_the_time_limits_warning_leads_to_a_requeue(slurm, local, tmp_path):
     until(lambda: state(slurm, job) == "PENDING")
 
     def hurried():
-        """Slurm holds a requeued job back for two minutes, and may set that time again while it cleans up."""
+        """Slurm holds a requeued job back for two minutes."""
         if (now := state(slurm, job)) == "PENDING":
+            time.sleep(3)  # a restart within the same second fails with "Job credential revoked"
             finish(start("update", f"jobid={job}", "StartTime=now", program="scontrol", env=slurm))
-            time.sleep(3)
         return now == "COMPLETED"
 
-    until(hurried, 240)
+    until(hurried)
     assert "goes back into the queue" in (tmp_path / f"molmill-{job}.out").read_text()
     assert_whole(tmp_path / "out", local)
 
