@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 StructuresLike: TypeAlias = "Structures | Atoms | Iterable[Atoms]"
 
-PER_STRUCTURE = ("ids", "names", "charges", "cells", "pbc")
+PER_STRUCTURE = ("ids", "names", "charges", "multiplicities", "cells", "pbc")
 PER_ATOM = ("numbers", "positions")
 
 
@@ -34,6 +34,7 @@ class Structures:
     ids: np.ndarray  # (structures,) int64, the 0-based position in the input
     names: np.ndarray  # (structures,) str objects
     charges: np.ndarray  # (structures,) float64, the total charge
+    multiplicities: np.ndarray  # (structures,) int64, 2 S + 1, or 0 where the input does not say
     cells: np.ndarray  # (structures, 3, 3) float64, a cell vector a row
     pbc: np.ndarray  # (structures, 3) bool
     fields: dict[str, np.ndarray] = field(default_factory=dict)  # each (structures,) float64
@@ -52,6 +53,7 @@ class Structures:
             ids=np.asarray(given.pop("ids", np.arange(count)), np.int64),
             names=np.asarray(given.pop("names", [""] * count), object),
             charges=np.asarray(given.pop("charges", np.zeros(count)), np.float64),
+            multiplicities=np.asarray(given.pop("multiplicities", np.zeros(count)), np.int64),
             cells=np.asarray(given.pop("cells", np.zeros((count, 9))), np.float64).reshape(-1, 3, 3),
             pbc=np.asarray(given.pop("pbc", np.zeros((count, 3))), bool).reshape(-1, 3),
             **given,
@@ -124,6 +126,12 @@ class Structures:
     def atom_indices(self) -> np.ndarray:
         """For each atom, its 0-based position in its structure."""
         return np.arange(len(self.numbers)) - np.repeat(self.offsets[:-1], self.sizes)
+
+    @property
+    def unpaired(self) -> np.ndarray:
+        """Each structure's unpaired electrons: as stated, or else the fewest that a molecule's electrons allow."""
+        electrons = np.rint(self.sum_by_structure(self.numbers) - self.charges).astype(np.int64)
+        return np.where(self.multiplicities > 0, self.multiplicities - 1, electrons % 2 * ~self.pbc.any(axis=1))
 
     def sum_by_structure(self, values: np.ndarray) -> np.ndarray:
         """Sum (atoms,) values over each structure."""

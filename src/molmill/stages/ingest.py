@@ -101,7 +101,7 @@ def _describe(structures: Structures) -> Facts:
         "atoms": len(s.numbers),
         "largest": int(s.sizes.max(initial=0)),
         "elements": {str(number): int(count) for number, count in enumerate(np.bincount(s.numbers)) if count},
-        "geometry": fingerprint(s.ids, s.offsets, s.numbers, s.positions, s.charges, s.cells, s.pbc),
+        "geometry": fingerprint(s.ids, s.offsets, s.numbers, s.positions, s.charges, s.multiplicities, s.cells, s.pbc),
         "values": {
             name: fingerprint(*(getattr(s, kind)[name] for kind in KINDS if name in own[kind]))
             for kind in KINDS

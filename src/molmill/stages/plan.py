@@ -12,7 +12,7 @@ from molmill.stages import VERSIONS
 from molmill.stages.jobs import Job, Plan
 from molmill.stages.source import ingest_settings
 from molmill.storage.receipts import digest
-from molmill.study import Forest, ModelSection, ModelSettings, Study
+from molmill.study.schema import Forest, ModelSection, ModelSettings, Study
 
 
 def make_plan(study: Study, only: Sequence[str] = (), verify: bool = False, folder: Path | None = None) -> Plan:
@@ -35,9 +35,7 @@ def make_plan(study: Study, only: Sequence[str] = (), verify: bool = False, fold
     described = study.model_dump(mode="json", exclude_none=True)
     if chosen:
         # Only the files' names: the page is sent to others, and moving the data changes nothing.
-        paths = {
-            key: Path(value).name for key in ("path", "exclude") if isinstance(value := described["data"].get(key), str)
-        }
+        paths = {key: Path(path).name for key, path in study.data.paths.items()}
         settings = {**described, "data": described["data"] | paths}
         needed.append(
             planner.add("report", "page", {"study": settings, "models": chosen}, {job: job for job in needed})

@@ -83,6 +83,7 @@ def write_structures(path: Path, structures: Structures) -> None:
         "numbers": ragged(structures.numbers),
         "positions": ragged(structures.positions),
         "charge": as_arrow(structures.charges),
+        "multiplicity": as_arrow(structures.multiplicities),
         "cell": as_arrow(structures.cells),
         "pbc": as_arrow(structures.pbc),
     }
@@ -104,6 +105,7 @@ def read_structures(content: bytes) -> Structures:
     table = pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False)
     about = json.loads(table.schema.metadata[b"molmill"])
     names = {"ids": "structure", "names": "name", "charges": "charge", "cells": "cell", "pbc": "pbc"}
+    names["multiplicities"] = "multiplicity"
     return Structures.from_arrays(
         sizes=as_numpy(table["atoms"]),
         **{name: as_numpy(table[name]).copy() for name in ("numbers", "positions")},  # numba wants them writable

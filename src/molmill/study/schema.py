@@ -1,0 +1,149 @@
+"""The keys of a study."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from molmill.descriptors import fingerprints
+from molmill.study.data import Data
+from molmill.study.section import Count, Section
+
+
+def _model_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}", name):
+        raise ValueError("a model's name becomes a folder, so use up to 64 letters, digits, '.', '_' and '-'")
+    return name
+
+
+def _distinct(values: list[Any]) -> list[Any]:
+    if len(set(values)) < len(values):
+        raise ValueError("it lists a value twice")
+    return values
+
+
+def _share(value: float) -> float:
+    if value >= 1 and not value.is_integer():
+        raise ValueError("give a share below 1 or a whole number of structures")
+    return value if value < 1 else int(value)
+
+
+Share = Annotated[float, Field(gt=0, allow_inf_nan=False, strict=True), AfterValidator(_share)]
+Geometry = Literal["input", "gaff"]
+
+
+class Split(Section):
+    test: Share | None = None
+    train: Share | None = None
+    folds: int | None = Field(default=None, ge=2, le=100)
+    field: str | None = None
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if sum(map(bool, (self.test or self.train, self.folds, self.field))) != 1:
+            raise ValueError("give one of: test and/or train, folds, field")
+        return self
+
+
+class Steinhardt(Section):
+    degrees: list[int] = list(fingerprints.DEGREES)
+    cutoffs: list[float] = list(fingerprints.CUTOFFS)
+    weights: list[int] = list(fingerprints.WEIGHTS)
+
+    @property
+    def names(self) -> list[str]:
+        return fingerprints.steinhardt_names(self.degrees, self.cutoffs, self.weights)
+
+    @model_validator(mode="after")
+    def _in_range(self) -> Self:
+        if len(self.names) > fingerprints.MAX_COLUMNS:
+            raise ValueError(f"that is {len(self.names)} columns, and the limit is {fingerprints.MAX_COLUMNS}")
+        return self
+
+
+class Coulomb(Section):
+    form: Literal["plain", "sorted", "eigenvalues", "random"] = "sorted"
+    size: Count | None = None
+
+
+class Screen(Section):
+    structures: Count = 10_000
+    trees: Count = 16
+    target: str | None = None
+    geometry: Geometry | None = None
+
+
+class LearningCurve(Section):
+    sizes: Annotated[list[Count], Field(min_length=1), AfterValidator(_distinct)]
+    repeats: Count = 3
+
+
+class Reference(Section):
+    source: str
+    values: dict[str, dict[str, dict[Literal["mae", "rmse", "mse", "r2"], float]]]  # by target, then by group
+
+
+class ModelSection(Section):
+    targets: Annotated[list[str], Field(min_length=1), AfterValidator(_distinct)]
+    split: Split | None = None
+    geometry: Geometry = "input"
+    test_geometry: Geometry | None = None
+    learning_curve: LearningCurve | None = None
+    reference: Reference | None = None
+    optional: bool = False
+
+
+class Forest(ModelSection):
+    kind: Literal["forest"]
+    select: Any = None
+    trees: Count = 32
+    inputs_per_node: float = Field(1 / 3, gt=0, le=1)
+    leaf_rows: Count = 2
+    max_rows: Count = 4_000_000
+    sum_to_charge: bool | None = None
+
+    @model_validator(mode="after")
+    def _selection(self) -> Self:
+        if isinstance(self.select, list) and self.select:
+            _distinct([fingerprints.Fingerprint.parse(str(name)) for name in self.select])
+        elif self.select not in (None, "paper") and not (type(self.select) is int and self.select > 0):
+            raise ValueError('select is a number of fingerprints, "paper", or a list of their names')
+        return self
+
+
+class CoulombNetwork(ModelSection):
+    kind: Literal["coulomb"]
+    recipe: Literal["fast", "paper"] = "fast"
+    epochs: Count | None = None
+    steps: Count | None = None
+    distribute: bool | None = None
+    checkpoint_seconds: float = Field(60, gt=0)
+
+
+ModelSettings = Annotated[Forest | CoulombNetwork, Field(discriminator="kind")]
+
+
+class Study(Section):
+    title: str | None = None
+    data: Data
+    seed: int = Field(0, ge=0, strict=True)
+    split: Split = Split(test=0.2)
+    descriptors: list[Literal["steinhardt", "coulomb"]] = []
+    steinhardt: Steinhardt = Steinhardt()
+    coulomb: Coulomb = Coulomb()
+    screen: Screen = Screen()
+    models: dict[Annotated[str, AfterValidator(_model_name)], ModelSettings] = {}
+
+    @model_validator(mode="after")
+    def _has_work(self) -> Self:
+        if not self.models and not self.descriptors:
+            raise ValueError("it names no models and no descriptors")
+        _distinct([name.lower() for name in self.models])
+        for name, model in self.models.items():
+            if (
+                isinstance(model, Forest)
+                and isinstance(model.select, int)
+                and model.select > len(self.steinhardt.names)
+            ):
+                raise ValueError(f"models.{name}.select: there are only {len(self.steinhardt.names)} fingerprints")
+        return self
