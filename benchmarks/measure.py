@@ -11,12 +11,17 @@ from molmill.stages.jobs import Plan
 ROOT = Path(__file__).parents[1]
 SAMPLE = ROOT / "workflow/studies/data/qm9-sample.xyz.xz"
 MOLMILL = [sys.executable, "-m", "molmill"]
+PEERS = ROOT / ".venv-peers/bin/python"
+
+
+def data(name):
+    if "MOLMILL_DATA" not in os.environ:
+        sys.exit(f"set MOLMILL_DATA to the folder that holds {name}")
+    return Path(os.environ["MOLMILL_DATA"], name)
 
 
 def qm9():
-    if "MOLMILL_DATA" not in os.environ:
-        sys.exit("set MOLMILL_DATA to the folder that holds qm9/dsgdb9nsd.xyz.tar.bz2")
-    return Path(os.environ["MOLMILL_DATA"], "qm9/dsgdb9nsd.xyz.tar.bz2")
+    return data("qm9/dsgdb9nsd.xyz.tar.bz2")
 
 
 def timed(function, repeats=1):

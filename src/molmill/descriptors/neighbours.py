@@ -1,5 +1,6 @@
 """Neighbour lists: all pairs for small molecules, vesin's cell list for large or periodic structures."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -51,6 +52,12 @@ def find_neighbours(structures: Structures, cutoff: float) -> Neighbours:
 
 def needs_cell_list(structures: Structures) -> np.ndarray:
     return ((structures.sizes > SMALL) | structures.pbc.any(axis=1)) & (structures.sizes > 0)
+
+
+def too_crowded(structures: Structures, cutoff: Callable[[Structures], float]) -> dict[int, str]:
+    """The structures that `crowding` refuses at their own cutoff, by index in the batch."""
+    large = np.flatnonzero(needs_cell_list(structures)).tolist()
+    return {index: cause for index in large if (cause := crowding(structures, index, cutoff(structures[index])))}
 
 
 def crowding(structures: Structures, index: int, cutoff: float) -> str | None:

@@ -15,10 +15,10 @@ from typing import Any
 import numpy as np
 
 from molmill.descriptors.fingerprints import CUTOFFS, DEGREES, MAX_DEGREE, WEIGHTS, Fingerprint, steinhardt_names
-from molmill.descriptors.lanes import WIDTH, any_below, load, splat, store, store_roots
 from molmill.descriptors.neighbours import find_neighbours
 from molmill.errors import MolmillError
 from molmill.kernels import kernel
+from molmill.lanes import DOUBLES, any_below, load, splat, store, store_roots
 from molmill.structures import StructuresLike, as_structures
 
 # The 18 weights are ten functions, one a lane, as they are or normalised: 1, r, 1/r, a, a/r, a^1.5/r, a^1.5 r and
@@ -66,16 +66,16 @@ def _layout(names: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray, np.ndarray]
     degrees, by_degree = np.unique(degree, return_inverse=True)
     cutoffs, by_cutoff = np.unique(cutoff, return_inverse=True)
     lanes = np.array([LANE_OF_WEIGHT[number] for number in weight])
-    places = ((by_degree * len(cutoffs) + by_cutoff) * 2 + weight % 2) * WIDTH + lanes
+    places = ((by_degree * len(cutoffs) + by_cutoff) * 2 + weight % 2) * DOUBLES + lanes
     return degrees, cutoffs, places.astype(np.uint64)
 
 
 def _scratch(most: int, degrees: int, cutoffs: int) -> tuple[np.ndarray, ...]:
     """Room for an atom with `most` neighbours. Made out here, as numba takes seconds to compile allocations."""
-    pairs = most * (most - 1) // 2 + WIDTH
-    by_neighbour = np.empty(most), np.empty(most, np.uint64), np.empty((most, 3)), np.ones((most, WIDTH))
-    by_cutoff = np.empty(cutoffs, np.int64), np.empty((cutoffs, WIDTH)), np.empty((cutoffs, WIDTH))
-    tile = np.empty((TILE, degrees * cutoffs * 2 * WIDTH + 16), np.float32)
+    pairs = most * (most - 1) // 2 + DOUBLES
+    by_neighbour = np.empty(most), np.empty(most, np.uint64), np.empty((most, 3)), np.ones((most, DOUBLES))
+    by_cutoff = np.empty(cutoffs, np.int64), np.empty((cutoffs, DOUBLES)), np.empty((cutoffs, DOUBLES))
+    tile = np.empty((TILE, degrees * cutoffs * 2 * DOUBLES + 16), np.float32)
     return *by_neighbour, np.zeros(pairs), np.empty((degrees, pairs)), *by_cutoff, np.empty((most, 4)), tile
 
 
@@ -107,27 +107,29 @@ def _fill(
             total, j = splat(0.0), 0
             for shell in range(len(cutoffs)):
                 while j < counts[shell]:
-                    total = total + load(weights, j * WIDTH)
+                    total = total + load(weights, j * DOUBLES)
                     j += 1
-                store(totals, shell * WIDTH, total)
-                store(norms, shell * WIDTH, splat(2.0) / (total * total) if j else total)
+                store(totals, shell * DOUBLES, total)
+                store(norms, shell * DOUBLES, splat(2.0) / (total * total) if j else total)
 
             for index in range(len(degrees)):
                 half, j, pair = splat(0.0), 0, index * stride
                 for shell in range(len(cutoffs)):
                     while j < counts[shell]:
-                        own = load(weights, j * WIDTH)
+                        own = load(weights, j * DOUBLES)
                         inner = own * splat(0.5)
                         for k in range(j):
-                            inner = inner + load(weights, k * WIDTH) * splat(legendre.flat[np.uint64(pair + k)])
+                            inner = inner + load(weights, k * DOUBLES) * splat(legendre.flat[np.uint64(pair + k)])
                         half = half + own * inner
                         pair += j
                         j += 1
-                    total = load(totals, shell * WIDTH)
-                    squared = half * load(norms, shell * WIDTH)
+                    total = load(totals, shell * DOUBLES)
+                    squared = half * load(norms, shell * DOUBLES)
                     if any_below(squared, splat(CANCELLED)) and j:
                         squared = _harmonic_sum(degrees[index], j, directions, weights, polar) / (total * total)
-                    store_roots(tile, row * tile.shape[1] + (index * len(cutoffs) + shell) * 2 * WIDTH, squared, total)
+                    store_roots(
+                        tile, row * tile.shape[1] + (index * len(cutoffs) + shell) * 2 * DOUBLES, squared, total
+                    )
 
         for column in range(len(places)):
             for row in range(rows):
@@ -196,7 +198,7 @@ def _legendre(count: int, directions: np.ndarray, degrees: np.ndarray, cosines: 
         for k in range(j):
             cosines[np.uint64(pairs + k)] = x * directions[k, 0] + y * directions[k, 1] + z * directions[k, 2]
         pairs += j
-    for pair in range(0, pairs, WIDTH):
+    for pair in range(0, pairs, DOUBLES):
         cosine, previous, current, degree = load(cosines, pair), splat(0.0), splat(1.0), 0
         for index in range(len(degrees)):
             while degree < degrees[index]:
@@ -226,7 +228,7 @@ def _harmonic_sum(degree: int, count: int, directions: np.ndarray, weights: np.n
         real, imaginary, scale = splat(0.0), splat(0.0), np.sqrt((2 * m + 1) / (2 * m + 2))
         for j in range(count):
             x, y, cosine, sine = scale * directions[j, 0], scale * directions[j, 1], polar[j, 2], polar[j, 3]
-            weight = load(weights, j * WIDTH) * splat(polar[j, 1])
+            weight = load(weights, j * DOUBLES) * splat(polar[j, 1])
             real, imaginary = real + weight * splat(cosine), imaginary + weight * splat(sine)
             polar[j, 2], polar[j, 3] = cosine * x - sine * y, sine * x + cosine * y
         squared = squared + (real * real + imaginary * imaginary) * splat(2.0 if m else 1.0)

@@ -31,11 +31,9 @@ def _fingerprints(structures: Structures, settings: Settings) -> dict[str, np.nd
 
 
 def _too_crowded(structures: Structures, settings: Settings) -> dict[int, str]:
-    from molmill.descriptors.neighbours import crowding, needs_cell_list
+    from molmill.descriptors.neighbours import too_crowded
 
-    large = np.flatnonzero(needs_cell_list(structures)).tolist()
-    cutoff = max(Fingerprint.parse(name).cutoff for name in settings["columns"]) if len(large) else 0
-    return {index: cause for index in large if (cause := crowding(structures, index, cutoff))}
+    return too_crowded(structures, lambda _: max(Fingerprint.parse(name).cutoff for name in settings["columns"]))
 
 
 def _too_sparse(structures: Structures, settings: Settings) -> None:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -20,6 +20,7 @@ from molmill.errors import MolmillError
 from molmill.models import coulomb_fast, coulomb_paper
 from molmill.models.coulomb_inputs import Binariser
 from molmill.models.coulomb_targets import composition
+from molmill.models.kinds import Estimates
 from molmill.structures import Structures
 from molmill.training.batches import Batches
 from molmill.training.examples import Examples
@@ -56,13 +57,18 @@ class CoulombNetwork:
         """Say why a structure cannot be predicted, by its index in the batch."""
         return descriptor.refusals(structures, self.size)
 
-    def predict(self, structures: Structures, device: torch.device | str = "cpu") -> dict[str, np.ndarray]:
-        """Return (structures,) float64 values of each target."""
-        parts = [np.empty((0, len(self.targets)))]
+    def predict(self, structures: Structures, device: torch.device | str = "cpu") -> Estimates:
+        """The doubts are the spread over the draws, and the size of the last hidden layer."""
+        parts = [np.empty((0, len(self.targets), 3))]
+        decoder = torch.from_numpy(self.decoder).float().to(device)
         for matrices, layers in self._propagate(structures, torch.device(device)):
             features = np.hstack([layers[-1].mean(1).cpu().numpy(), composition(matrices)])
-            parts.append(np.einsum("rf,ft->rt", features, np.vstack([self.decoder, self.baseline])))
-        return dict(zip(self.targets, np.concatenate(parts).T.copy(), strict=True))
+            values = np.einsum("rf,ft->rt", features, np.vstack([self.decoder, self.baseline]))
+            spreads = ((layers[-1] - layers[-1].mean(1, keepdim=True)) @ decoder).abs().mean(1).cpu().numpy()
+            activity = layers[-2].mean(1).norm(dim=1, keepdim=True).cpu().numpy()
+            parts.append(np.stack(np.broadcast_arrays(values, spreads, activity), axis=2))
+        columns = dict(zip(self.targets, np.concatenate(parts).swapaxes(0, 1), strict=True))
+        return Estimates({t: c[:, 0].copy() for t, c in columns.items()}, {t: c[:, 1:] for t, c in columns.items()})
 
     def layers(self, structures: Structures) -> list[np.ndarray]:
         """Return the (structures, units) input and each hidden layer, averaged over the draws."""
@@ -160,11 +166,24 @@ def fit(
     )
 
 
-def split_pays(recipe: Recipe, ranks: int, nodes: int, gpus: int) -> bool:
-    """Whether one fit is faster split over the ranks than on one of them with all of its node's cores as threads.
+@dataclass(frozen=True)
+class Member:
+    """The one network of a fit, as a task for the train stage."""
 
-    It is not, for either recipe: the batch is so small that exchanging the gradients takes longer than the work it
-    shares out. On two cores, two ranks take 12 ms for a step of the fast recipe and 10 ms for one of the paper's, and
-    two threads take 7.5 and 3.3 ms. A link between nodes is slower still, and a GPU has less work to share.
-    """
-    return False
+    targets: Sequence[str]
+    options: dict[str, Any]
+
+    def train(self, examples: Examples, session: Session) -> dict[str, np.ndarray]:
+        return fit(examples, self.targets, session, **self.options).state()
+
+    def useful_ranks(self, on_gpus: bool) -> int:
+        """The batch is so small that exchanging the gradients takes longer than the work that it shares out."""
+        return 1
+
+
+def members(sizes: np.ndarray, about: dict[str, Any], settings: dict[str, Any], seed: int) -> list[Member]:
+    return [Member(about["targets"], {"seed": seed} | {key: settings[key] for key in ("recipe", "epochs", "steps")})]
+
+
+def warm(structures: Structures) -> None:
+    """It has no kernels."""

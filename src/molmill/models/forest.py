@@ -9,6 +9,7 @@ import numpy as np
 from molmill.descriptors.fingerprints import Fingerprint
 from molmill.descriptors.steinhardt import steinhardt
 from molmill.errors import MolmillError
+from molmill.models.kinds import Estimates
 from molmill.models.trees import Binned, bin_edges, bin_rows, grow_tree, is_tree, walk
 from molmill.structures import Structures
 from molmill.training.examples import Examples
@@ -83,20 +84,28 @@ class Forest:
 
         return DESCRIPTORS["steinhardt"].refusals(structures, {"columns": self.fingerprints})
 
-    def predict(self, structures: Structures) -> dict[str, np.ndarray]:
-        """(atoms,) values of each target. A charge also comes as `TARGET_raw`: the trees' plain mean."""
-        parts: list[dict[str, np.ndarray]] = []
+    def predict(self, structures: Structures) -> Estimates:
+        """A charge also comes as `TARGET_raw`: the trees' plain mean. The doubts are how far the trees disagree."""
+        parts = []
         widest = max(1 + len(self.fingerprints), *map(len, self.trees.values()))
         for batch, _ in structures.batches(PREDICT_VALUES // widest):
             inputs = np.empty((len(batch.numbers), 1 + len(self.fingerprints)), np.float32)
             inputs[:, 0], inputs[:, 1:] = batch.numbers, steinhardt(batch, columns=self.fingerprints)
-            parts.append({})
+            values, doubts = {}, {}
             for target, trees in self.trees.items():
-                leaves = np.array([walk(inputs, links, values) + offset for links, values, offset in trees])
-                parts[-1][target] = _mean(leaves)
+                leaves = np.array([walk(inputs, links, votes) + offset for links, votes, offset in trees])
+                values[target] = _mean(leaves)
                 if target in self.charges:
-                    parts[-1] |= {f"{target}_raw": parts[-1][target], target: _balanced(batch, leaves)}
-        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+                    values |= {f"{target}_raw": values[target], target: _balanced(batch, leaves)}
+                distances = np.abs(leaves - values[target])
+                doubts[target] = np.column_stack([_mean(distances), np.sort(distances, axis=0)[len(trees) // 2]])
+            parts.append(Estimates(values, doubts))
+        return Estimates.concatenate(parts)
+
+
+def warm(structures: Structures) -> None:
+    leaf = np.zeros(1, np.int64), np.zeros(1, np.float32), 0.0
+    Forest(("q4_r150_f1",), {"": [leaf]}, ()).predict(structures)
 
 
 def _balanced(structures: Structures, leaves: np.ndarray) -> np.ndarray:

@@ -1,8 +1,9 @@
 """The table of model kinds. A kind's module is imported only when a model of it is restored."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from importlib import import_module
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -10,17 +11,29 @@ from molmill.errors import MolmillError, suggestion
 from molmill.structures import Structures
 
 
+class Estimates(NamedTuple):
+    """By target, with a row for each atom or each structure."""
+
+    values: dict[str, np.ndarray]  # (rows,) float64
+    doubts: dict[str, np.ndarray]  # (rows, doubts), not negative, and larger where the error tends to be
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Estimates"]) -> "Estimates":
+        return cls(*({key: np.concatenate([p[i][key] for p in parts]) for key in parts[0][i]} for i in range(2)))
+
+
 class Predictor(Protocol):
     def refusals(self, structures: Structures) -> dict[int, str]: ...
 
-    def predict(self, structures: Structures) -> dict[str, np.ndarray]: ...
+    def predict(self, structures: Structures) -> Estimates: ...
 
 
 @dataclass(frozen=True)
 class Kind:
-    descriptor: str
-    per_atom: bool  # whether its targets are per atom or per structure
+    descriptor: str | None  # None: it reads the structures themselves
+    rows: tuple[str, ...]  # what its targets may be given for
     restore: Callable[[Mapping[str, np.ndarray], dict[str, Any]], Predictor]  # from the state and the description
+    warm: Callable[[Structures], Any]  # calls the kernels that a prediction needs, which compiles them
 
 
 def _forest(state: Mapping[str, np.ndarray], about: dict[str, Any]) -> Predictor:
@@ -35,17 +48,30 @@ def _coulomb(state: Mapping[str, np.ndarray], about: dict[str, Any]) -> Predicto
     return CoulombNetwork.restore(state, about["targets"])
 
 
-KINDS = {"forest": Kind("steinhardt", True, _forest), "coulomb": Kind("coulomb", False, _coulomb)}
+def _graph(state: Mapping[str, np.ndarray], about: dict[str, Any]) -> Predictor:
+    from molmill.models.graph.ensemble import Ensemble
+
+    return Ensemble.restore(state, about["targets"])
 
 
-def check_target(target: str, per_atom: bool, fields: Collection[str], atom_fields: Collection[str]) -> None:
-    ours, others = ([*atom_fields, "gasteiger"], fields) if per_atom else (fields, [*atom_fields, "gasteiger"])
-    if target in ours:
-        return
-    if target in others:
-        kinds = " or ".join(name for name, kind in KINDS.items() if kind.per_atom != per_atom)
-        raise MolmillError(
-            f'"{target}" is given per {"structure" if per_atom else "atom"}; learn it with kind: {kinds}'
-        )
-    row = "atom" if per_atom else "structure"
-    raise MolmillError(f'the data has no field "{target}" with one number for each {row}{suggestion(target, ours)}')
+def _warm(module: str) -> Callable[[Structures], Any]:
+    return lambda structures: import_module(f"molmill.models.{module}").warm(structures)
+
+
+KINDS = {
+    "forest": Kind("steinhardt", ("atom",), _forest, _warm("forest")),
+    "coulomb": Kind("coulomb", ("structure",), _coulomb, lambda _: None),
+    "graph": Kind(None, ("structure", "atom"), _graph, _warm("graph.ensemble")),
+}
+
+
+def check_target(target: str, rows: Collection[str], fields: Collection[str], atom_fields: Collection[str]) -> str:
+    """Say which of `rows` a target is given for."""
+    known = {"structure": [*fields], "atom": [*atom_fields, "gasteiger"]}
+    if found := next((row for row in rows if target in known[row]), None):
+        return found
+    if other := next((row for row in known if target in known[row]), None):
+        kinds = " or ".join(name for name, kind in KINDS.items() if other in kind.rows)
+        raise MolmillError(f'"{target}" is given per {other}; learn it with kind: {kinds}')
+    choices = suggestion(target, [name for row in rows for name in known[row]])
+    raise MolmillError(f'the data has no field "{target}" with one number for each {" or ".join(rows)}{choices}')

@@ -2,63 +2,136 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from molmill.chemistry.calculations import gaff_geometries
+from molmill.descriptors.neighbours import too_crowded
 from molmill.elements import SYMBOLS
 from molmill.errors import MolmillError
+from molmill.models import domain
+from molmill.models.intervals import Intervals, looseness
 from molmill.models.kinds import KINDS
 from molmill.storage.arrays import read_arrays, write_arrays
 from molmill.structures import Structures, StructuresLike, as_structures
 
 FORMAT = 1
+FLAG_ATOMS = 16384  # checked against the domain at once
+_NO_SMILES = (
+    "it is a SMILES, and the model learned from its data's own geometries. Give 3D coordinates from the same method, "
+    "or train with geometry: gaff"
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Assessment:
+    """Predictions, with how far to trust them. A target has a value for each atom, end to end, or for each structure."""
+
+    structures: Structures  # in the geometry that was predicted on
+    values: dict[str, np.ndarray]
+    lower: dict[str, np.ndarray]  # of the 90% interval; NaN where the model has none
+    upper: dict[str, np.ndarray]
+    flags: np.ndarray  # (structures,) str objects: why it is unlike the training set, or ""
 
 
 class Model:
-    """`targets`, their `units` where known, the `elements` seen in training, and the `geometry` that it predicts on."""
+    """`targets`, their `units` where known, the `elements` seen in training, and the `geometry` that it predicts on.
+
+    `atom_targets` are the targets with a value for each atom, and `charges` those that add up to the total charge.
+    """
 
     def __init__(self, state: Mapping[str, np.ndarray], about: dict[str, Any]) -> None:
         self.kind: str = about["kind"]
         self.targets: tuple[str, ...] = tuple(about["targets"])
+        self.atom_targets: tuple[str, ...] = tuple(about["atom_targets"])
+        self.charges: tuple[str, ...] = tuple(about["charges"])
         self.units: dict[str, str] = about["units"]
         self.elements: tuple[str, ...] = tuple(SYMBOLS[number] for number in about["numbers"])
         self.geometry: str = about["geometry"]
-        self.per_atom = KINDS[self.kind].per_atom
-        self.predictor = KINDS[self.kind].restore(state, about)
-        self._numbers = about["numbers"]
+        self.intervals, self._domain = Intervals.restore(state), state.get("domain")
+        own = {key: array for key, array in state.items() if key.partition("/")[0] not in ("intervals", "domain")}
+        self.predictor = KINDS[self.kind].restore(own, about)
+        self._numbers, self._from_smiles = about["numbers"], about["from_smiles"]
 
     def predict(self, structures: StructuresLike) -> dict[str, np.ndarray]:
         """Each target's values: one an atom, end to end, or one a structure. A refused structure is an error."""
-        batch = as_structures(structures)
-        _, values, causes = self.attempt(batch)
-        for index, cause in causes.items():
-            raise MolmillError(f"{batch.describe(index)}: {cause}")
+        values = self.predictor.predict(self._all_prepared(structures)).values
         return {target: values[target] for target in self.targets}
 
-    def attempt(
-        self, structures: Structures, *, prepared: bool = False
-    ) -> tuple[Structures, dict[str, np.ndarray], dict[int, str]]:
-        """The structures that could be predicted, their values, and the cause for each other one by its index.
+    def assess(self, structures: StructuresLike) -> Assessment:
+        """The values with their 90% intervals, and a flag for each structure that is unlike the training set."""
+        return self.assess_prepared(self._all_prepared(structures))
 
-        A model of force-field geometries relaxes the structures first, unless they are `prepared`.
-        """
-        causes = self.predictor.refusals(structures)
+    def assess_prepared(self, structures: Structures) -> Assessment:
+        values, doubts = self.predictor.predict(structures)
+        widths = [
+            self.intervals.half_widths(index, doubts[target]) if self.intervals else np.nan * values[target]
+            for index, target in enumerate(self.targets)
+        ]
+        flags = np.full(len(structures), "", object)
+        if self.intervals:
+            loose = looseness(widths, self.owners(structures), self.intervals.thirds, len(structures))
+            for index in np.flatnonzero(loose > self.intervals.widest):
+                flags[index] = f"the model is unsure: its intervals are {loose[index]:.1f} times as wide as usual"
+        for batch, first in structures.batches(FLAG_ATOMS) if self._domain is not None else ():
+            for index, reason in domain.novelties(batch, self._domain).items():  # type: ignore[arg-type]
+                flags[np.searchsorted(structures.offsets, first) + index] = reason
+        lower, upper = (
+            {target: values[target] + side * width for target, width in zip(self.targets, widths, strict=True)}
+            for side in (-1, 1)
+        )
+        return Assessment(structures, values, lower, upper, flags)
+
+    def owners(self, structures: Structures) -> list[np.ndarray]:
+        """For each target, the index of each value's structure."""
+        return [structures.owners if name in self.atom_targets else np.arange(len(structures)) for name in self.targets]
+
+    def labels(self, structures: Structures, target: str) -> np.ndarray:
+        return (structures.atom_fields if target in self.atom_targets else structures.fields)[target]
+
+    def refusals(self, structures: Structures) -> dict[int, str]:
+        """Why a structure cannot be predicted, by its index in the batch."""
+        causes = too_crowded(structures, domain.reach) | self.predictor.refusals(structures)
         owners = structures.owners
         for atom in np.flatnonzero(~np.isin(structures.numbers, self._numbers)):
             unseen = SYMBOLS[structures.numbers[atom]]
             causes[int(owners[atom])] = f"it has {unseen}, and the model saw only {', '.join(self.elements)}"
+        if self.geometry == "input" and not self._from_smiles:
+            causes |= dict.fromkeys(np.flatnonzero(_embedded(structures)).tolist(), _NO_SMILES)
+        return dict(sorted(causes.items()))
+
+    def prepare(self, structures: Structures) -> tuple[Structures, dict[int, str]]:
+        """The structures that can be predicted, relaxed if the training ones were, and the cause for each other one."""
+        causes = self.refusals(structures)
         kept = structures.without(causes)
-        if self.geometry == "gaff" and not prepared:
+        if self.geometry == "gaff" or (self._from_smiles and not _embedded(kept).all()):
             places = np.setdiff1d(np.arange(len(structures)), list(causes))
             kept, failures = gaff_geometries(kept)
             causes |= {int(places[index]): cause for index, cause in failures.items()}
-        return kept, self.predictor.predict(kept), dict(sorted(causes.items()))
+        return kept, dict(sorted(causes.items()))
+
+    def _all_prepared(self, structures: StructuresLike) -> Structures:
+        batch = as_structures(structures)
+        kept, causes = self.prepare(batch)
+        for index, cause in causes.items():
+            raise MolmillError(f"{batch.describe(index)}: {cause}")
+        return kept
 
     def __repr__(self) -> str:
         return f"Model(kind={self.kind!r}, targets={self.targets}, elements={self.elements})"
+
+
+def warm(kind: str, structures: Structures) -> None:
+    """Call every kernel that a model of this kind needs."""
+    domain.survey(structures)
+    KINDS[kind].warm(structures)
+
+
+def _embedded(structures: Structures) -> np.ndarray:
+    return structures.tags.get("geometry", np.full(len(structures), "")) == "smiles"
 
 
 def save_model(path: Path, state: Mapping[str, np.ndarray], about: dict[str, Any]) -> None:

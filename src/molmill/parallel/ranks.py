@@ -69,9 +69,9 @@ class Ranks:
         self.barrier()
         return self.comm.allgather(value) if self.comm else [value]
 
-    def among(self, member: bool) -> Any:
-        """A communicator of the ranks that say yes."""
-        return self.comm.Split(int(member), self.rank)
+    def among(self, number: int) -> Any:
+        """A communicator of the ranks that give this number."""
+        return self.comm.Split(number, self.rank)
 
     def deal(self, items: Iterable[T], work: Callable[[T], R], done: Callable[[R], None] = lambda _: None) -> list[R]:
         """Give each item to the next free rank. All ranks call this; only rank 0 draws items and gets the results."""

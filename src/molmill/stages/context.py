@@ -86,9 +86,8 @@ class Context:
 
     def single(self, name: str, task: Task, write: Callable[[Path], Facts | None]) -> Receipt:
         """A task for rank 0."""
-        if self.has(task):
-            receipt = Receipt.find(task.path, task.key, False)
-        elif self.ranks.leads:
+        receipt = Receipt.find(task.path, task.key, self.plan.verify) if self.ranks.leads else None
+        if self.ranks.leads and not receipt:
             receipt, self.computed = self.perform(task, lambda _, path: write(path)), self.computed + 1
         shared: Any = self.ranks.once(lambda: receipt)
         self.receipts[name] = [*self.receipts.get(name, []), shared]

@@ -1,7 +1,7 @@
 """The independent fits of one model: its folds or its one split, a refit on everything, and a learning curve."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,10 @@ from molmill.stages.context import Context
 from molmill.storage.receipts import STATE
 from molmill.storage.shards import read_columns
 from molmill.storage.training_set import TrainingSet
-from molmill.training.splits import TRAIN, UNUSED
+from molmill.training.splits import TRAIN, UNUSED, Order, calibration_size
 
 FOLDER = f"{STATE}/fits"
+TRAINS, CALIBRATES = 1, 2  # what a structure is to a fit
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +25,7 @@ class Fit:
     fold: int | None  # the fold that it is tested on
     seed: int
     curve: int | None = None  # the nominal training size, for a point of the learning curve
+    calibrates_on: np.ndarray | None = None  # a mask too: structures that are kept from it, for its intervals
 
     @property
     def key(self) -> list[Any]:
@@ -52,6 +54,9 @@ def list_fits(context: Context, data: TrainingSet) -> list[Fit]:
     first = fits[0]
     if len(fits) > 1:
         fits.insert(0, Fit("all", usable, None, seed))
+    groups = read_columns(context.inputs["split"].receipts["folds"][0].read(), ["group"])["group"]
+    order = Order(groups[np.searchsorted(ids, data.index["structure"])])
+    fits = [_calibrated(fit, order, data, context.settings["calibration"]) for fit in fits]
     if curve := context.settings["learning_curve"]:
         fits += _curve(first, curve["sizes"], curve["repeats"])
     for fit in fits:
@@ -59,6 +64,16 @@ def list_fits(context: Context, data: TrainingSet) -> list[Fit]:
             if not labelled[fit.trains_on].any():
                 raise MolmillError(f'no training structure of the fit "{fit.name}" has a value of "{target}"')
     return fits
+
+
+def _calibrated(fit: Fit, order: Order, data: TrainingSet, share: float | None) -> Fit:
+    """Keep some whole groups from a fit, but none that holds its last example of an element or of a target."""
+    held = order.take(calibration_size(int(fit.trains_on.sum()), share), fit.trains_on)
+    for bits in data.index["elements"], np.packbits(data.index["labelled"], axis=1):
+        held &= ~np.isin(
+            order.ranks, order.ranks[(bits & ~np.bitwise_or.reduce(bits[fit.trains_on & ~held])).any(axis=1)]
+        )
+    return replace(fit, trains_on=fit.trains_on & ~held, calibrates_on=held)
 
 
 def _curve(whole: Fit, sizes: Sequence[int], repeats: int) -> list[Fit]:

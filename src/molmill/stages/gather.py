@@ -1,12 +1,15 @@
-"""Gather: a model's columns and labels as one HDF5 training set."""
+"""Gather: a model's columns and labels as one training set."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from molmill.elements import SYMBOLS
+from molmill.errors import MolmillError
 from molmill.models.kinds import check_target
 from molmill.stages.context import Context, Facts
 from molmill.stages.featurize import chosen_fingerprints
@@ -20,7 +23,12 @@ CHARGE_TOLERANCE = 0.02  # e; labels rounded to three decimals still add up with
 
 
 def run(context: Context) -> Facts:
-    per_atom = context.settings["per_atom"]
+    settings, folder = context.settings, f"training/{context.job.name}"
+    if "descriptors" not in context.inputs:
+        both = settings["both"]
+        return gather(
+            context, folder, [], settings["rows"], partial(load_shard, context, both=both), None, lambda _: both
+        )
     fingerprints = chosen_fingerprints(context)
     names = ["Z", *fingerprints] if fingerprints else None
 
@@ -36,49 +44,58 @@ def run(context: Context) -> Facts:
     def inputs(index: int) -> Any:
         return [names, shards(context, "descriptors")[index].checksum]
 
-    return gather(context, f"training/{context.job.name}", names or [], per_atom, load, describe, inputs)
+    return gather(context, folder, names or [], settings["rows"], load, describe, inputs)
 
 
 def gather(
     context: Context,
     folder: str,
     columns: Sequence[str],
-    per_atom: bool,
+    rows: Sequence[str],
     load: Callable[[int], Structures],
-    describe: Callable[[int, Structures], dict[str, np.ndarray]],
+    describe: Callable[[int, Structures], dict[str, np.ndarray]] | None,
     inputs: Callable[[int], Any],
 ) -> Facts:
-    """Write a part for each shard, from its structures and their input columns, and then `folder`.h5 over them."""
+    """Write a part for each shard, and then `folder`.h5 over them. Without `describe`, a part holds the structures."""
     targets, data = context.settings["targets"], context.inputs["structures"].facts
     check_rejections(context)
-    for target in targets:
-        check_target(target, per_atom, data["fields"], data["atom_fields"])
+    for vector in set(targets) & set(data.get("vectors", ())) - {*data["fields"], *data["atom_fields"]}:
+        raise MolmillError(f'"{vector}" is a vector, and a target is one number for each structure or each atom')
+    per_atom = [name for name in targets if check_target(name, rows, data["fields"], data["atom_fields"]) == "atom"]
 
-    def labels(structures: Structures) -> np.ndarray:
-        return np.column_stack([(structures.atom_fields if per_atom else structures.fields)[name] for name in targets])
+    def labelled(index: int) -> Structures:
+        s = load(index)
+        fields = {name: s.fields[name] for name in targets if name not in per_atom}
+        bare: Any = {"names": np.full(len(s), "", object), "tags": {}, "units": {}}
+        return replace(s, fields=fields, atom_fields={name: s.atom_fields[name] for name in per_atom}, **bare)
 
     def work(index: int, path: Path) -> Facts:
-        structures = load(index)
-        values = _by_row(list(describe(index, structures).values()))
-        write_part(path, Rows(values, labels(structures), row_keys(structures, per_atom)["structure"]))
-        return {"rows": len(values), "width": values.shape[1]}
+        s = labelled(index)
+        if not describe:
+            return write_part(path, s)
+        values, labels = _by_row(list(describe(index, s).values())), [*s.fields.values(), *s.atom_fields.values()]
+        return write_part(path, Rows(values, np.column_stack(labels), row_keys(s, bool(per_atom))["structure"]))
 
     def key(index: int) -> Any:
-        return [targets, shard_inputs(context, index, targets), inputs(index)]
+        return [targets, per_atom, shard_inputs(context, index, targets), inputs(index)]
 
-    parts = each_shard(context, folder, key, work, "h5")
+    context.clear(folder, "part-*.parquet" if describe else "part-*.h5", [])
+    parts = each_shard(context, folder, key, work, "h5" if describe else "parquet")
     units = {name: unit for name, unit in {**data["units"], "gasteiger": "e"}.items() if name in targets}
-    about = {"targets": targets, "columns": list(columns), "units": units}
+    about = {"targets": targets, "atom_targets": per_atom, "columns": list(columns), "units": units}
+    about["from_smiles"] = bool(data.get("from_smiles"))
     whole = context.task(f"{folder}.h5", about, [key(index) for index in range(len(parts))])
 
     def summarise(index: int) -> dict[str, np.ndarray]:
-        structures = load(index)
-        return summarise_labels(structures, labels(structures), per_atom)
+        s = labelled(index)
+        _, firsts, copies = np.unique(s.ids, return_index=True, return_counts=True)
+        summary = summarise_labels(s[firsts] if len(firsts) < len(s) else s, targets)
+        return summary | {"rows": (summary["atoms"] if describe and per_atom else copies).astype(np.int32)}
 
     summaries = context.ranks.deal(() if context.has(whole) else range(len(parts)), summarise)
 
     def write(path: Path) -> Facts:
-        index = {name: np.concatenate([summary[name] for summary in summaries]) for name in summaries[0]}
+        index = {name: np.concatenate([summary.pop(name) for summary in summaries]) for name in list(summaries[0])}
         write_whole(path, whole.path, parts, index, about)
         return {"unlabelled": dict(zip(targets, (~index["labelled"]).sum(axis=0).tolist(), strict=True))}
 
@@ -94,20 +111,23 @@ def _by_row(columns: list[np.ndarray]) -> np.ndarray:
     return rows
 
 
-def summarise_labels(structures: Structures, labels: np.ndarray, per_atom: bool) -> dict[str, np.ndarray]:
+def summarise_labels(structures: Structures, targets: Sequence[str]) -> dict[str, np.ndarray]:
     """What a fit must know of its training structures before it reads them."""
     present = np.zeros((len(structures), len(SYMBOLS)), bool)
     present[structures.owners, structures.numbers] = True
-    labelled, adds_up = ~np.isnan(labels), np.zeros((len(structures), labels.shape[1]), bool)
-    if per_atom:
-        labelled = np.column_stack([structures.sum_by_structure(column) > 0 for column in labelled.T])
-        sums = np.column_stack([structures.sum_by_structure(column) for column in labels.T])
-        sizes = np.column_stack([structures.sum_by_structure(np.abs(column)) for column in labels.T])
+    labelled, adds_up = np.zeros((2, len(structures), len(targets)), bool)
+    for column, name in enumerate(targets):
+        if name in structures.fields:
+            labelled[:, column] = ~np.isnan(structures.fields[name])
+            continue
+        labels, total = structures.atom_fields[name], structures.sum_by_structure
+        labelled[:, column] = total(~np.isnan(labels)) > 0
         # Relative too, or any field of small numbers would pass for the charges of a neutral molecule.
-        adds_up = np.abs(sums - structures.charges[:, None]) <= np.minimum(CHARGE_TOLERANCE, 0.05 * sizes)
+        tolerance = np.minimum(CHARGE_TOLERANCE, 0.05 * total(np.abs(labels)))
+        adds_up[:, column] = np.abs(total(labels) - structures.charges) <= tolerance
     return {
         "structure": structures.ids,
-        "rows": structures.sizes if per_atom else np.ones(len(structures), np.int64),
+        "atoms": structures.sizes.astype(np.int32),
         "elements": np.packbits(present, axis=1),
         "labelled": labelled,
         "adds_up_to_charge": adds_up,

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from molmill.formats.tables import write_csv
 from molmill.models.model import Model, save_model
 from molmill.stages.context import Context
-from molmill.stages.sharded import WATER, load_shard, shard_inputs
+from molmill.stages.sharded import load_shard, shard_inputs
 from molmill.storage.arrays import read_arrays, write_arrays
 from molmill.storage.receipts import STATE, Receipt, digest
 from molmill.storage.shards import as_arrow, metadata, read_columns
@@ -58,23 +58,17 @@ def trained_fits(context: Context) -> list[TrainedFit]:
     ]
 
 
-def compile_forest() -> None:
-    leaf: Any = {"0/0/links": np.zeros(1, np.int64), "0/0/values": np.zeros(1, np.float32), "0/0/offset": np.zeros(())}
-    about = {"kind": "forest", "targets": ["q"], "columns": ["Z", "q4_r150_f1"], "charges": [], "numbers": [1, 8]}
-    Model(leaf, {**about, "units": {}, "geometry": "input"}).predict(WATER)
-
-
 def write_all(
     context: Context,
     fits: Sequence[TrainedFit],
     pieces: Sequence[Receipt],
     names: list[str],
-    metrics: list[dict[str, Any]],
-    curve: list[dict[str, Any]],
+    facts: dict[str, list[dict[str, Any]]],
 ) -> None:
     """Write each file as a task of its own. The pieces number their `names`: the targets, then their dipoles."""
     saved, folder = fits[0], f"models/{context.job.name}"
     targets, predicted = saved.about["targets"], [piece.checksum for piece in pieces]
+    metrics, curve = facts["metrics"], facts["curve"]
     derived = [row for row in metrics if row["target"] not in targets]
 
     def table(rows: list[dict[str, Any]], columns: Sequence[str]) -> tuple[Any, Callable[[Path], None]]:
@@ -84,6 +78,7 @@ def write_all(
         "model.h5": (saved.key, lambda path: save_model(path, saved.state(), saved.about)),
         "predictions.parquet": ([predicted, names], partial(_merge, pieces, names, range(len(targets)))),
         "metrics.csv": table([row for row in metrics if row["target"] in targets], COLUMNS),
+        "intervals.csv": table(facts["trust"], COLUMNS),
     }
     if derived:
         files["dipoles.parquet"] = ([predicted, names], partial(_merge, pieces, names, range(len(targets), len(names))))
@@ -96,7 +91,7 @@ def write_all(
     for name in set(optional) - set(files):
         context.clear(folder, name, [])
     paths = {f"{folder}/{name}": file for name, file in files.items()}
-    if saved.is_network:
+    if saved.about["kind"] == "coulomb":
         first = [piece for piece in pieces if piece.facts["fit"] == pieces[0].facts["fit"]]
         inputs = [[piece.key, shard_inputs(context, piece.facts["shard"], targets)] for piece in first]
         fit = fits[first[0].facts["fit"]]
@@ -108,19 +103,21 @@ def write_all(
 def _merge(pieces: Sequence[Receipt], names: list[str], wanted: range, path: Path) -> None:
     """Join the folds' rows for the wanted targets, a shard at a time, in the input's order."""
     kinds = {"structure": pa.int64(), "atom": pa.int32(), "target": pa.string(), "reference": pa.float64()}
-    schema = pa.schema({**kinds, "predicted": pa.float64(), "Z": pa.uint8()}, metadata({}))
+    trust = {"lower": pa.float64(), "upper": pa.float64(), "flag": pa.string()}
+    schema = pa.schema({**kinds, "predicted": pa.float64(), "Z": pa.uint8(), **trust}, metadata({}))
     labels = as_arrow(np.array(names, object))
-    with pq.ParquetWriter(path, schema, use_dictionary=["target", "Z", "atom"], write_page_checksum=True) as writer:
+    with pq.ParquetWriter(
+        path, schema, use_dictionary=["target", "Z", "atom", "flag"], write_page_checksum=True
+    ) as writer:
         for _, group in groupby(sorted(pieces, key=lambda piece: piece.facts["shard"]), lambda p: p.facts["shard"]):
             parts = [read_columns(piece.read()) for piece in group]
             columns = {name: np.concatenate([part[name] for part in parts]) for name in schema.names}
             order = np.lexsort([columns[name] for name in ("atom", "target", "structure")])
             order = order[np.isin(columns["target"][order], wanted)]
             columns = {name: values[order] for name, values in columns.items()}
-            arrays = {
-                name: as_arrow(values, nulls=columns["atom"] < 0 if name in ("atom", "Z") else None)
-                for name, values in columns.items()
-            }
+            nulls = dict.fromkeys(["atom", "Z"], columns["atom"] < 0)
+            nulls |= dict.fromkeys(["lower", "upper"], np.isnan(columns["lower"]))
+            arrays = {name: as_arrow(values, nulls=nulls.get(name)) for name, values in columns.items()}
             arrays["target"] = labels.take(arrays["target"])
             writer.write_table(pa.Table.from_arrays(list(arrays.values()), schema=schema))
 

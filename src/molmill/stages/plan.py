@@ -128,22 +128,21 @@ class _Planner:
         study, kind = self.study, KINDS[model.kind]
         columns, screens = self.selection(model) if isinstance(model, Forest) else ([], {})
         jobs = {"screen": next(iter(screens))} if screens else {}
-        jobs["featurize"] = self.featurize(kind.descriptor, model.geometry)
-        jobs["gather"] = self.add(
-            "gather",
-            name,
-            {"targets": model.targets, "per_atom": kind.per_atom, "columns": columns, "select": screens}
-            | {"max_rejected": study.data.max_rejected},
-            self.shards(model.geometry, model.targets) | {"descriptors": jobs["featurize"]} | {s: s for s in screens},
-        )
+        geometry: str = model.geometry
+        both = geometry == "both"
+        needs = self.shards("gaff" if both else geometry, model.targets) | {screen: screen for screen in screens}
+        if kind.descriptor:
+            jobs["featurize"] = needs["descriptors"] = self.featurize(kind.descriptor, geometry)
+        gather = {"targets": model.targets, "rows": kind.rows, "columns": columns, "select": screens, "both": both}
+        jobs["gather"] = self.add("gather", name, gather | {"max_rejected": study.data.max_rejected}, needs)
         split = {"split": (model.split or study.split).model_dump(exclude_none=True), "seed": study.seed}
         jobs["split"] = self.add("split", name if model.split else "study", split, {"structures": self.ingest})
         splits: dict[str, str] = {role: jobs[role] for role in ("split", "screen") if role in jobs}
-        settings = model.model_dump(exclude=set(ModelSection.model_fields) - {"learning_curve"} | {"select"})
+        settings = model.model_dump(exclude={*ModelSection.model_fields, "select"} - {"learning_curve", "calibration"})
         jobs["train"] = self.add(
             "train", name, {**settings, "seed": study.seed}, {"training": jobs["gather"], **splits}
         )
-        geometry = model.test_geometry or model.geometry
+        geometry = model.test_geometry or ("input" if both else geometry)
         needs = self.shards(geometry, model.targets) | {"fits": jobs["train"], **splits}
         jobs["evaluate"] = self.add("evaluate", name, {"model": name, "geometry": geometry}, needs)
         return jobs

@@ -38,15 +38,8 @@ def run(context: Context) -> Facts:
         return structures.without(descriptor.refusals(structures, settings))
 
     key = [columns, descriptor.version, context.receipts["sample"][0].checksum]
-    gather(
-        context,
-        f"{STATE}/screen/{name}",
-        columns,
-        True,
-        load,
-        lambda _, s: descriptor.columns(s, settings),
-        lambda _: key,
-    )
+    folder = f"{STATE}/screen/{name}"
+    gather(context, folder, columns, ["atom"], load, lambda _, s: descriptor.columns(s, settings), lambda _: key)
     data = TrainingSet(context.receipts["shards"], context.receipts["whole"][0])
     everything = Fit("sample", np.ones(len(data.index["structure"]), bool), None, settings["seed"])
     blocks = grow(context, data, [everything], {**FOREST, "trees": settings["trees"]}, keep=False)

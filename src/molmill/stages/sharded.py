@@ -28,8 +28,11 @@ def shard_inputs(context: Context, index: int, fields: Sequence[str] = ()) -> li
     return [facts["geometry"], [facts["values"].get(name) for name in fields], others]
 
 
-def load_shard(context: Context, index: int) -> Structures:
-    """A shard in the job's geometry and with its computed labels, less the structures that did not relax."""
+def load_shard(context: Context, index: int, *, both: bool = False) -> Structures:
+    """A shard in the job's geometry and with its computed labels, less the structures that did not relax.
+
+    With `both`, each structure comes twice in a row: as it was read, and relaxed.
+    """
     structures = read_structures(shards(context)[index].read())
     if "labels" in context.inputs:
         charges = read_columns(shards(context, "labels")[index].read(), ["gasteiger"])
@@ -37,7 +40,10 @@ def load_shard(context: Context, index: int) -> Structures:
         structures = replace(structures, atom_fields={**structures.atom_fields, **charges}, units=units)
     if "geometry" in context.inputs:
         relaxed = read_structures(shards(context, "geometry")[index].read())
-        structures = replace(structures[np.isin(structures.ids, relaxed.ids)], positions=relaxed.positions)
+        read = structures[np.isin(structures.ids, relaxed.ids)]
+        structures = replace(read, positions=relaxed.positions)
+        if both:
+            return Structures.concatenate([read, structures])[np.arange(2 * len(read)).reshape(2, -1).T.ravel()]
     return structures
 
 

@@ -26,7 +26,7 @@ def _validate(given: Any, where: str) -> Study:
             place = ".".join(part for i, part in enumerate(parts) if not (i == 2 and parts[0] == "models"))
             text = fault["msg"].removeprefix("Value error, ")
             if fault["type"].startswith("union_tag"):
-                place, text = f"{place}.kind", "must be forest or coulomb"
+                place, text = f"{place}.kind", "must be graph, forest or coulomb"
             elif fault["type"] != "value_error" and not isinstance(fault["input"], dict):
                 text += f", not {str(fault['input'])[:60]!r}"
             faults.append(f"{place}: {text}" if place else text)

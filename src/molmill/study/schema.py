@@ -90,6 +90,7 @@ class ModelSection(Section):
     test_geometry: Geometry | None = None
     learning_curve: LearningCurve | None = None
     reference: Reference | None = None
+    calibration: Share | Literal[0] | None = None
     optional: bool = False
 
 
@@ -111,16 +112,35 @@ class Forest(ModelSection):
         return self
 
 
-class CoulombNetwork(ModelSection):
-    kind: Literal["coulomb"]
-    recipe: Literal["fast", "paper"] = "fast"
+class Network(ModelSection):
     epochs: Count | None = None
     steps: Count | None = None
     distribute: bool | None = None
     checkpoint_seconds: float = Field(60, gt=0)
 
 
-ModelSettings = Annotated[Forest | CoulombNetwork, Field(discriminator="kind")]
+class CoulombNetwork(Network):
+    kind: Literal["coulomb"]
+    recipe: Literal["fast", "paper"] = "fast"
+
+
+class GraphNetwork(Network):
+    kind: Literal["graph"]
+    geometry: Geometry | Literal["both"] = "input"  # type: ignore[assignment]
+    effort: Literal["quick", "standard", "best"] = "standard"
+    members: Count | None = None
+    cutoff: float | None = Field(default=None, ge=2, le=10)
+    pooling: dict[str, Literal["extensive", "intensive", "dipole", "extent"]] = {}
+    sum_to_charge: bool | None = None
+
+    @model_validator(mode="after")
+    def _pools_targets(self) -> Self:
+        for name in set(self.pooling) - set(self.targets):
+            raise ValueError(f'pooling: "{name}" is not one of its targets')
+        return self
+
+
+ModelSettings = Annotated[Forest | CoulombNetwork | GraphNetwork, Field(discriminator="kind")]
 
 
 class Study(Section):

@@ -1,9 +1,11 @@
 """What a fit sees of its training data."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
+
+Batch = TypeVar("Batch", covariant=True)
 
 
 @dataclass(frozen=True)
@@ -14,15 +16,38 @@ class Rows:
     targets: np.ndarray  # (rows, targets) float64, NaN where a label is missing
     structures: np.ndarray  # (rows,) int64, each row's structure as its position in the input
 
+    def __len__(self) -> int:
+        return len(self.structures)
 
-class Examples(Protocol):
-    """The training rows of one fit. They may not fit in memory, so a fit reads a bounded number at a time."""
+    def __getitem__(self, rows: Any) -> "Rows":
+        return Rows(self.inputs[rows], self.targets[rows], self.structures[rows])
+
+
+class Examples(Protocol[Batch]):
+    """The training rows of one fit, as `Rows` or as `Structures`. A fit reads a bounded number at a time."""
 
     @property
     def width(self) -> int:
-        """The number of input columns."""
+        """The number of input columns, or about as many numbers as a structure holds."""
 
     def __len__(self) -> int: ...
 
-    def read(self, rows: np.ndarray) -> Rows:
+    def read(self, rows: np.ndarray) -> Batch:
         """Read the rows with these ascending indices. Runs of neighbouring rows are the cheapest."""
+
+
+@dataclass(frozen=True)
+class InMemory:
+    """Examples that are loaded already."""
+
+    rows: Any  # Rows or Structures
+
+    @property
+    def width(self) -> int:
+        return self.rows.inputs.shape[1] if isinstance(self.rows, Rows) else 1
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def read(self, rows: np.ndarray) -> Any:
+        return self.rows[rows]

@@ -57,6 +57,15 @@ def assign(order: Order, split: dict[str, Any], field: np.ndarray | None = None)
     return labels.astype(np.int8)
 
 
+def calibration_size(training: int, share: float | None = None) -> int:
+    """How many of a fit's structures calibrate its intervals. More make the coverage surer, and the model worse."""
+    if share is None:
+        return round(min(0.2 * training, 6 * training**0.5, 2000))
+    if (count := round(share * training if share < 1 else share)) >= training:
+        raise MolmillError(f"calibration: {count} structures leave nothing of the {training} to train on")
+    return count
+
+
 def _holdout(order: Order, train: float | None, test: float | None) -> np.ndarray:
     total = len(order.ranks)
     trained, tested = (share and round(share * total if share < 1 else share) for share in (train, test))

@@ -1,0 +1,1 @@
+"""The graph network: message passing with scalar, vector and tensor features."""

@@ -1,0 +1,75 @@
+"""What the network is shown of some structures: elements, charge and spin, and the pairs within its cutoff."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from molmill.descriptors.neighbours import find_neighbours
+from molmill.kernels import kernel
+from molmill.models.dipoles import from_centre
+from molmill.models.graph.messages import Pairs
+from molmill.structures import Structures
+
+KNOTS = 20  # of a radial filter, which is a quadratic spline
+NEAREST = 0.6  # Å, where the knots start
+STATES = 6  # numbers that tell an atom its structure's charge and spin
+
+
+@dataclass(frozen=True)
+class Graph:
+    pairs: Pairs
+    numbers: Tensor  # (atoms,) int64
+    states: Tensor  # (atoms, STATES)
+    places: Tensor  # (atoms, 3) in Å, about the centre of nuclear charge
+    owners: Tensor  # (atoms,) int64
+    charges: Tensor  # (structures,)
+
+    @classmethod
+    def of(cls, structures: Structures, cutoff: float, strength: float, device: torch.device) -> "Graph":
+        """`strength` scales every message."""
+
+        def tensor(values: np.ndarray) -> Tensor:
+            return torch.from_numpy(values.astype("f4" if values.dtype.kind == "f" else "i8", copy=False)).to(device)
+
+        near, owners, states = find_neighbours(structures, cutoff), structures.owners, electronic_states(structures)
+        count = len(near.atoms)
+        geometry = np.empty(count, np.int64), np.empty((count, 3), np.float32), np.empty((count, 8), np.float32)
+        _describe_pairs(near.vectors, np.log1p(near.distances), cutoff, strength, *geometry)
+        # As a share for each atom, which is size-consistent, and as a whole, which a small molecule's orbitals feel.
+        states = np.hstack([10 * states / structures.sizes[:, None], np.tanh(states / 2)])
+        atoms = structures.numbers, states[owners], from_centre(structures), owners, structures.charges
+        return cls(Pairs(*map(tensor, (near.offsets, near.atoms, *geometry))), *map(tensor, atoms))
+
+    def total(self, values: Tensor) -> Tensor:
+        """Sum (atoms, ...) values over each structure."""
+        return values.new_zeros(len(self.charges), *values.shape[1:]).index_add_(0, self.owners, values)
+
+
+def electronic_states(structures: Structures) -> np.ndarray:
+    """(structures, 3): the positive charge, the negative charge and the unpaired electrons."""
+    return np.column_stack([structures.charges.clip(0), (-structures.charges).clip(0), structures.unpaired])
+
+
+@kernel
+def _describe_pairs(
+    vectors: np.ndarray, warped: np.ndarray, cutoff: float, strength: float,
+    knots: np.ndarray, weights: np.ndarray, harmonics: np.ndarray,
+) -> None:  # fmt: skip
+    """The knots are even in log(1 + r), so they are densest at bond lengths. Weights fall smoothly to the cutoff."""
+    start, root = np.log1p(NEAREST), np.sqrt(3.0)
+    density = (KNOTS - 2) / (np.log1p(cutoff) - start)
+    for pair in range(len(vectors)):
+        x, y, z = vectors[pair, 0], vectors[pair, 1], vectors[pair, 2]
+        squared = x * x + y * y + z * z
+        inverse = 1 / np.sqrt(squared + 1e-12)
+        x, y, z = x * inverse, y * inverse, z * inverse
+        place = min(max((warped[pair] - start) * density, 0.0), KNOTS - 2 - 1e-9)
+        knots[pair] = knot = int(place)
+        t, size = place - knot, strength * (1 - squared / cutoff**2) ** 2 * min(inverse, 1 / NEAREST)
+        for tap, weight in enumerate(((1 - t) ** 2 / 2, 0.5 + t - t * t, t * t / 2)):
+            weights[pair, tap] = weight * size
+        second = root * x * y, root * y * z, root * x * z, root / 2 * (x * x - y * y), 1.5 * z * z - 0.5
+        for component, value in enumerate((x, y, z) + second):  # noqa: RUF005, numba cannot unpack it
+            harmonics[pair, component] = value
