@@ -4,21 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
-from numbers import Real
+from itertools import chain, pairwise
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from molmill.errors import MolmillError
+from molmill.record import Record
 
 if TYPE_CHECKING:
     from ase import Atoms
 
 StructuresLike: TypeAlias = "Structures | Atoms | Iterable[Atoms]"
 
-PER_STRUCTURE = ("ids", "names", "charges", "multiplicities", "cells", "pbc")
-PER_ATOM = ("numbers", "positions")
+PER_STRUCTURE = ("ids", "names", "charges", "multiplicities", "cells", "pbc", "bonds")
+PER_ATOM = ("numbers", "positions", "formal_charges")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -37,10 +37,13 @@ class Structures:
     multiplicities: np.ndarray  # (structures,) int64, 2 S + 1, or 0 where the input does not say
     cells: np.ndarray  # (structures, 3, 3) float64, a cell vector a row
     pbc: np.ndarray  # (structures, 3) bool
+    bonds: np.ndarray  # (structures,) objects, each as `Record.bonds`: None where the input has no bonds of its own
+    formal_charges: np.ndarray  # (atoms,) int8, as the input states them
     fields: dict[str, np.ndarray] = field(default_factory=dict)  # each (structures,) float64
     atom_fields: dict[str, np.ndarray] = field(default_factory=dict)  # each (atoms,) float64
     tags: dict[str, np.ndarray] = field(default_factory=dict)  # each (structures,) str objects, "" where missing
     units: dict[str, str] = field(default_factory=dict)  # only for fields whose unit is known
+    vectors: frozenset[str] = frozenset()  # the names of the vectors and tensors that the input has; they are not kept
 
     @classmethod
     def from_arrays(cls, sizes: Any, numbers: Any, positions: Any, **given: Any) -> Structures:
@@ -56,46 +59,67 @@ class Structures:
             multiplicities=np.asarray(given.pop("multiplicities", np.zeros(count)), np.int64),
             cells=np.asarray(given.pop("cells", np.zeros((count, 9))), np.float64).reshape(-1, 3, 3),
             pbc=np.asarray(given.pop("pbc", np.zeros((count, 3))), bool).reshape(-1, 3),
+            bonds=np.fromiter(given.pop("bonds", [None] * count), object, count),
+            formal_charges=np.asarray(given.pop("formal_charges", np.zeros(len(numbers))), np.int8),
             **given,
         )
 
     @classmethod
+    def from_records(cls, records: Sequence[Record], ids: Sequence[int] | None = None) -> Structures:
+        sizes = [len(record.numbers) for record in records]
+        formal = [{} if record.formal_charges is None else {"": record.formal_charges} for record in records]
+        return cls.from_arrays(
+            sizes,
+            np.concatenate([np.empty(0, np.uint8), *(record.numbers for record in records)]),
+            np.concatenate([np.empty((0, 3)), *(record.positions for record in records)]),
+            ids=range(len(records)) if ids is None else ids,
+            names=[record.name for record in records],
+            charges=[record.charge for record in records],
+            multiplicities=[record.multiplicity for record in records],
+            cells=[record.cell for record in records],
+            pbc=[record.pbc for record in records],
+            bonds=[record.bonds for record in records],
+            formal_charges=stack_columns(formal, sizes, 0).get("", np.zeros(sum(sizes))),
+            fields=stack_values([record.fields for record in records], np.nan),
+            atom_fields=stack_columns([record.atom_fields for record in records], sizes, np.nan),
+            tags=stack_values([record.tags for record in records], ""),
+            units={name: unit for record in records for name, unit in record.units.items()},
+            vectors=frozenset(name for record in records for name in record.vectors),
+        )
+
+    def records(self) -> Iterator[Record]:
+        """Each structure alone, with the fields and tags that it has a value for."""
+        for index, (first, last) in enumerate(pairwise(self.offsets.tolist())):
+            yield Record(
+                self.numbers[first:last],
+                self.positions[first:last],
+                self.names[index],
+                float(self.charges[index]),
+                int(self.multiplicities[index]),
+                self.cells[index].ravel(),
+                self.pbc[index],
+                self.bonds[index],
+                self.formal_charges[first:last],
+                {name: float(values[index]) for name, values in self.fields.items() if not np.isnan(values[index])},
+                {name: values[first:last] for name, values in self.atom_fields.items()},
+                {name: values[index] for name, values in self.tags.items() if values[index]},
+                dict(self.units),
+                tuple(sorted(self.vectors)),
+            )
+
+    @classmethod
     def from_ase(cls, images: Atoms | Iterable[Atoms]) -> Structures:
-        """Convert one `ase.Atoms` or many. Numbers in `info` and per-atom columns in `arrays` become fields."""
+        """Convert one `ase.Atoms` or many. Numbers in `info`, `arrays` and a calculator's results become fields."""
         from ase import Atoms
 
         frames = [images] if isinstance(images, Atoms) else list(images)
         if not all(isinstance(frame, Atoms) for frame in frames):
             raise TypeError("expected molmill.Structures, an ase.Atoms or a list of them")
-        sizes = [len(frame) for frame in frames]
-        fields = [{k: v for k, v in frame.info.items() if isinstance(v, Real) and k != "charge"} for frame in frames]
-        columns = [{k: v for k, v in f.arrays.items() if v.ndim == 1 and v.dtype.kind == "f"} for f in frames]
-        return cls.from_arrays(
-            sizes,
-            np.concatenate([np.empty(0), *(frame.numbers for frame in frames)]),
-            np.concatenate([np.empty((0, 3)), *(frame.positions for frame in frames)]),
-            names=[str(frame.info.get("name", "")) for frame in frames],
-            charges=[frame.info.get("charge", 0.0) for frame in frames],
-            cells=[frame.cell.array for frame in frames],
-            pbc=[frame.pbc for frame in frames],
-            fields=stack_values(fields, np.nan),
-            atom_fields=stack_columns(columns, sizes, np.nan),
-        )
+        return cls.from_records([Record.from_ase(frame) for frame in frames])
 
     def to_ase(self) -> list[Atoms]:
         """Convert to one `ase.Atoms` a structure, with the fields in `info` and `arrays`."""
-        from ase import Atoms
-
-        frames = []
-        for index in range(len(self)):
-            atoms = slice(self.offsets[index], self.offsets[index + 1])
-            frame = Atoms(self.numbers[atoms], self.positions[atoms], cell=self.cells[index], pbc=self.pbc[index])
-            frame.info.update({k: float(v[index]) for k, v in self.fields.items() if not np.isnan(v[index])})
-            frame.info.update({k: v[index] for k, v in {**self.tags, "name": self.names}.items() if v[index]})
-            frame.info["charge"] = float(self.charges[index])
-            frame.arrays.update({k: v[atoms].copy() for k, v in self.atom_fields.items()})
-            frames.append(frame)
-        return frames
+        return [record.to_ase() for record in self.records()]
 
     @classmethod
     def concatenate(cls, batches: Sequence[Structures]) -> Structures:
@@ -110,6 +134,7 @@ class Structures:
             atom_fields=stack_columns([b.atom_fields for b in batches], [len(b.numbers) for b in batches], np.nan),
             tags=stack_columns([batch.tags for batch in batches], counts, ""),
             units={name: unit for batch in batches for name, unit in batch.units.items()},
+            vectors=frozenset(name for batch in batches for name in batch.vectors),
         )
 
     @property
@@ -176,6 +201,7 @@ class Structures:
             atom_fields={name: values[atoms] for name, values in self.atom_fields.items()},
             tags={name: values[rows] for name, values in self.tags.items()},
             units=self.units,
+            vectors=self.vectors,
         )
 
     def __repr__(self) -> str:
@@ -198,7 +224,7 @@ def as_structures(structures: StructuresLike) -> Structures:
 def stack_values(rows: Sequence[dict[str, Any]], missing: float | str) -> dict[str, np.ndarray]:
     """Turn a mapping for each structure into an array for each name."""
     dtype = object if isinstance(missing, str) else np.float64
-    names = dict.fromkeys(name for row in rows for name in row)
+    names = dict.fromkeys(chain.from_iterable(rows))
     return {name: np.array([row.get(name, missing) for row in rows], dtype) for name in names}
 
 

@@ -11,9 +11,9 @@ DEBYE_PER_E_ANGSTROM = 4.80320471
 _CONVERSIONS: dict[str, dict[str, float]] = {
     "eV": {"ev": 1, "mev": 1e-3, "hartree": HARTREE, "ha": HARTREE, "eh": HARTREE, "ry": HARTREE / 2}
     | {"kcal/mol": KCAL_PER_MOL, "kj/mol": KJ_PER_MOL},
-    "Å": {"å": 1, "angstrom": 1, "bohr": BOHR},
-    "Å²": {"å²": 1, "angstrom^2": 1, "bohr^2": BOHR**2},
-    "Å³": {"å³": 1, "angstrom^3": 1, "bohr^3": BOHR**3},
+    "Å": {"å": 1, "angstrom": 1, "ang": 1, "bohr": BOHR, "a0": BOHR, "nm": 10},
+    "Å²": {"å²": 1, "angstrom^2": 1, "bohr^2": BOHR**2, "a0^2": BOHR**2},
+    "Å³": {"å³": 1, "angstrom^3": 1, "bohr^3": BOHR**3, "a0^3": BOHR**3},
     "D": {"d": 1, "debye": 1},
 }
 
@@ -29,6 +29,8 @@ def with_units(structures: Structures, stated: dict[str, str]) -> Structures:
     fields, atom_fields, units = dict(structures.fields), dict(structures.atom_fields), dict(structures.units)
     for name, unit in stated.items():
         if name in units:
+            if standard(unit) == (units[name], 1):
+                continue
             raise MolmillError(f'data.units: the format already gives "{name}" a unit, and it is read in {units[name]}')
         for columns in fields, atom_fields:
             if name in columns:

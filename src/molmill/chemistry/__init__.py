@@ -1,1 +1,1 @@
-"""Everything that touches Open Babel."""
+"""Everything that touches Open Babel or RDKit."""

@@ -6,9 +6,9 @@ from typing import Any
 
 from openbabel import openbabel as ob
 
+from molmill.chemistry.molecules import Molecule
 from molmill.chemistry.worker import Failure
-
-Molecule = tuple[list[int], list[list[float]], float]  # atomic numbers, positions in Å, total charge
+from molmill.record import AROMATIC
 
 STEPS = 2500
 ROUNDS = 6
@@ -20,9 +20,10 @@ ob.obErrorLog.SetOutputLevel(ob.obError)
 
 def gasteiger(molecule: Molecule) -> list[float] | Failure:
     """Gasteiger charges from a fresh molecule: Open Babel's lazy ones start from pH seeds and may not add up."""
-    mol, total = _perceived(molecule), molecule[2]
-    if total:
-        seeds = _formal_charges(mol)
+    mol, total = _perceived(molecule), molecule.charge
+    stated = _stated_charges(molecule)
+    if total or stated:
+        seeds = _seeds(mol, stated or _implied_charges(mol))
         if abs(sum(seeds) - total) > 1e-6:
             return Failure(f"its bonds imply a charge of {sum(seeds):+g}, not its stated {total:+g}")
         for atom, seed in zip(_atoms(mol), seeds, strict=True):
@@ -38,7 +39,7 @@ def gaff(molecule: Molecule) -> tuple[list[list[float]], float, bool, bool] | Fa
     field = ob.OBForceField.FindForceField("gaff")
     # The force field is shared, and keeps the last topology unless the atom count changes.
     size = 3 if mol.NumAtoms() == 2 else 2
-    field.Setup(_perceived(([1] * size, [[0.74 * i, 0, 0] for i in range(size)], 0)))
+    field.Setup(_perceived(Molecule([1] * size, [[0.74 * i, 0, 0] for i in range(size)])))
 
     start = os.lseek(2, 0, os.SEEK_CUR)  # missing parameters show only in the log, and the worker's stderr is a file
     field.SetLogToStdErr()
@@ -65,25 +66,84 @@ def gaff(molecule: Molecule) -> tuple[list[list[float]], float, bool, bool] | Fa
     return [[atom.GetX(), atom.GetY(), atom.GetZ()] for atom in _atoms(mol)], energy, converged, defaults
 
 
+def lewis_structure(molecule: Molecule, complete: bool = True) -> tuple[list[list[int]], list[int]]:
+    """Bonds of order 1 to 3, and formal charges. Only in a `complete` molecule does a missing bond imply a charge."""
+    mol = _perceived(molecule)
+    bonds = [[b.GetBeginAtomIdx() - 1, b.GetEndAtomIdx() - 1, b.GetBondOrder()] for b in ob.OBMolBondIter(mol)]
+    implied = _implied_charges(mol)
+    if not (complete and sum(implied) == molecule.charge):
+        implied = [atom.GetFormalCharge() for atom in _atoms(mol)]
+    return bonds, _stated_charges(molecule) or implied
+
+
+def sybyl_types(molecule: Molecule) -> tuple[list[str], list[tuple[int, int, str]]]:
+    """Each atom's type, and each bond's atoms and type, as Open Babel writes them to a mol2 file."""
+    mol, conversion = _perceived(molecule), ob.OBConversion()
+    mol.SetPartialChargesPerceived()  # or it would compute some
+    mol.SetChainsPerceived()
+    conversion.SetOutFormat("mol2")
+    parts = (part.split("\n") for part in conversion.WriteString(mol).split("@<TRIPOS>"))
+    rows = {lines[0]: [line.split() for line in lines[1:] if line] for lines in parts}
+    return [row[5] for row in rows["ATOM"]], [(int(b[1]) - 1, int(b[2]) - 1, b[3]) for b in rows.get("BOND", [])]
+
+
 def _perceived(molecule: Molecule) -> Any:
+    """With the input's own bonds and formal charges if it has them, and else with bonds from its coordinates."""
     mol = ob.OBMol()
     mol.BeginModify()
-    for number, position in zip(molecule[0], molecule[1], strict=True):
+    for number, position in zip(molecule.numbers, molecule.positions, strict=True):
         atom = mol.NewAtom()
         atom.SetAtomicNum(number)
         atom.SetVector(*position)
+    for first, second, order in molecule.bonds or ():
+        mol.AddBond(first + 1, second + 1, 1 if order == AROMATIC else order)
     mol.EndModify()
-    mol.ConnectTheDots()
-    mol.PerceiveBondOrders()
+    for atom, charge in zip(_atoms(mol), _stated_charges(molecule), strict=False):
+        atom.SetFormalCharge(charge)
+    if molecule.bonds is None:
+        mol.ConnectTheDots()
+    if molecule.bonds is None or not _kekulized(mol, [bond for bond in molecule.bonds if bond[2] == AROMATIC]):
+        mol.PerceiveBondOrders()
     return mol
 
 
-def _formal_charges(mol: Any) -> list[float]:
-    """Where an ion's charge sits, from each atom's valence. The end oxygens on one atom share theirs."""
-    charges = []
-    for atom in _atoms(mol):
-        surplus = atom.GetExplicitValence() - _NEUTRAL_VALENCE.get(atom.GetAtomicNum(), -9)
-        charges.append(float(surplus) if abs(surplus) == 1 else 0.0)
+def _kekulized(mol: Any, aromatic: list[list[int]]) -> bool:
+    """Choose the double bonds among those that the input calls aromatic, as Open Babel's own readers do."""
+    if not aromatic:
+        return True
+    for first, second, _ in aromatic:
+        for marked in mol.GetBond(first + 1, second + 1), mol.GetAtom(first + 1), mol.GetAtom(second + 1):
+            marked.SetAromatic()
+    mol.SetAromaticPerceived()
+    done = ob.OBKekulize(mol)
+    mol.SetAromaticPerceived(False)
+    # A carboxylate's two bonds are called aromatic too, and only one of them can be double.
+    return bool(done) or all(not mol.GetBond(first + 1, second + 1).IsInRing() for first, second, _ in aromatic)
+
+
+def _stated_charges(molecule: Molecule) -> list[int]:
+    """The input's formal charges, if it has any and they add up to its total charge."""
+    charges = molecule.formal_charges or []
+    return charges if any(charges) and sum(charges) == molecule.charge else []
+
+
+def _implied_charges(mol: Any) -> list[int]:
+    """Where an ion's charge sits, from each atom's valence."""
+    surpluses = (atom.GetExplicitValence() - _NEUTRAL_VALENCE.get(atom.GetAtomicNum(), -9) for atom in _atoms(mol))
+    return [surplus if abs(surplus) == 1 else 0 for surplus in surpluses]
+
+
+def _seeds(mol: Any, formal: list[int]) -> list[float]:
+    """The charges that Gasteiger's method starts from. The end oxygens on one atom share theirs.
+
+    Opposite charges on bonded atoms, as in a nitro group, are only a way to write it, and cancel.
+    """
+    charges = [float(charge) for charge in formal]
+    for bond in ob.OBMolBondIter(mol):
+        first, second = bond.GetBeginAtomIdx() - 1, bond.GetEndAtomIdx() - 1
+        if charges[first] * charges[second] < 0:
+            step = 1 if charges[first] > 0 else -1
+            charges[first], charges[second] = charges[first] - step, charges[second] + step
     for atom in _atoms(mol):
         ends = [n.GetIndex() for n in ob.OBAtomAtomIter(atom) if (n.GetAtomicNum(), n.GetExplicitDegree()) == (8, 1)]
         shared = sum(charges[end] for end in ends) / max(1, len(ends))

@@ -1,16 +1,16 @@
 """Open Babel's charges and geometries for a batch of structures. Each comes with the causes of its failures."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from molmill.chemistry.worker import Failure, isolated
+from molmill.chemistry.molecules import MAX_LABEL_ATOMS, MAX_RELAX_ATOMS, molecule_of
+from molmill.chemistry.worker import each
+from molmill.record import Record
 from molmill.structures import Structures
 from molmill.units import KJ_PER_MOL
-
-MAX_LABEL_ATOMS = 20_000
-MAX_RELAX_ATOMS = 1000
 
 
 def gasteiger_charges(structures: Structures) -> tuple[np.ndarray, dict[int, str]]:
@@ -33,17 +33,22 @@ def gaff_geometries(structures: Structures) -> tuple[Structures, dict[int, str]]
     return replace(kept, positions=positions, fields={**kept.fields, **fields}, units=units), causes
 
 
+def lewis_structures(records: Mapping[int, Record]) -> dict[int, tuple[list[list[int]], list[int]]]:
+    """Bonds of order 1 to 3 and formal charges, for each record that Open Babel can treat."""
+    return each("molmill.chemistry.babel:lewis_structure", _requests(records, MAX_LABEL_ATOMS))[0]
+
+
+def sybyl_types(records: Mapping[int, Record]) -> dict[int, tuple[list[str], list[tuple[int, int, str]]]]:
+    """Atom types and typed bonds as in a mol2 file, for each record that Open Babel can treat."""
+    return each("molmill.chemistry.babel:sybyl_types", _requests(records, MAX_LABEL_ATOMS))[0]
+
+
+def _requests(records: Mapping[int, Record], limit: int) -> dict[int, Any]:
+    return {key: molecule_of(record, limit) for key, record in records.items()}
+
+
 def _each(function: str, structures: Structures, limit: int) -> tuple[dict[int, Any], dict[int, str]]:
-    outcomes: dict[int, Any] = {}
-    molecules = {}
-    for index, (first, last) in enumerate(zip(structures.offsets, structures.offsets[1:], strict=False)):
-        if structures.pbc[index].any():
-            outcomes[index] = Failure("it is periodic, and Open Babel treats only molecules")
-        elif last - first > limit:
-            outcomes[index] = Failure(f"it has {last - first:,} atoms, and the limit is {limit:,}")
-        else:
-            numbers, positions = structures.numbers[first:last], structures.positions[first:last]
-            molecules[index] = (numbers.tolist(), positions.tolist(), float(structures.charges[index]))
-    outcomes |= zip(molecules, isolated(f"molmill.chemistry.babel:{function}", list(molecules.values())), strict=True)
-    causes = {i: f"{function}: {outcome.cause}" for i, outcome in outcomes.items() if isinstance(outcome, Failure)}
-    return {index: outcome for index, outcome in outcomes.items() if index not in causes}, causes
+    results, causes = each(
+        f"molmill.chemistry.babel:{function}", _requests(dict(enumerate(structures.records())), limit)
+    )
+    return results, {index: f"{function}: {cause}" for index, cause in causes.items()}

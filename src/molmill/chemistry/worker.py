@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -36,6 +36,16 @@ def isolated(function: str, items: Sequence[Any]) -> list[Any]:
         else:
             suspect = len(results)
     return results
+
+
+def each(
+    function: str, requests: Mapping[int, Any], compute: Callable[[str, Sequence[Any]], list[Any]] = isolated
+) -> tuple[dict[int, Any], dict[int, str]]:
+    """The results and the causes of failures, by the requests' keys. A request may be a `Failure` already."""
+    sound = {key: request for key, request in requests.items() if not isinstance(request, Failure)}
+    outcomes = {**requests, **dict(zip(sound, compute(function, list(sound.values())) if sound else (), strict=True))}
+    causes = {key: outcome.cause for key, outcome in outcomes.items() if isinstance(outcome, Failure)}
+    return {key: outcome for key, outcome in outcomes.items() if key not in causes}, causes
 
 
 def _work(function: str, items: Sequence[Any], results: list[Any]) -> tuple[int, str]:

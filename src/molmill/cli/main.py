@@ -17,7 +17,12 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-Input = Annotated[Path, Argument(metavar="INPUT", help="An XYZ file, or a folder, glob or archive of them.")]
+Input = Annotated[Path, Argument(metavar="INPUT", help="A file of structures or SMILES, or a folder, glob or archive.")]
+Reading = Annotated[
+    list[str] | None,
+    Option("--set", metavar="data.KEY=VALUE", help="How to read it, as data.stride=10 or data.types=[O,H]."),
+]
+LabelTable = Annotated[Path | None, Option("--labels", metavar="TABLE", help="A CSV, TSV or Parquet table of labels.")]
 Ranks = Annotated[int | None, Option(min=1, help="MPI ranks. The default is the cores, or the Slurm job's tasks.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Check everything and list what would run. Writes nothing.")]
 Verify = Annotated[bool, Option("--verify", help="Check every stored checksum, and redo what is damaged.")]
@@ -54,7 +59,7 @@ def featurize(
     cutoffs: Numbers = None,
     degrees: Numbers = None,
     weights: Numbers = None,
-    settings: Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="As coulomb.form=plain.")] = None,
+    settings: Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="As data.stride=10.")] = None,
     ranks: Ranks = None,
     dry_run: DryRun = False,
     verify: Verify = False,
@@ -119,6 +124,34 @@ def predict(
 
 
 @app.command()
+def inspect(
+    source: Input,
+    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+    labels: LabelTable = None,
+    settings: Reading = None,
+) -> None:
+    """Show what an input holds, and what would be left out of it and why."""
+    from molmill.cli.inspecting import inspect_input
+
+    inspect_input(source, _with_labels(settings, labels), as_json)
+
+
+@app.command()
+def init(
+    source: Input,
+    targets: Annotated[list[str] | None, Option(metavar="NAME ...", help="The default is every numeric field.")] = None,
+    out: Annotated[Path, Option(metavar="FILE", help="The study to write.")] = Path("study.yaml"),
+    labels: LabelTable = None,
+    settings: Reading = None,
+    force: Annotated[bool, Option("--force", help="Replace the file if it exists.")] = False,
+) -> None:
+    """Write a commented study for an input, ready to run."""
+    from molmill.cli.initialising import write_study
+
+    write_study(source, _with_labels(settings, labels), targets or [], out, force)
+
+
+@app.command()
 def fetch(dataset: Annotated[str, Argument(help="qm9 or qm7b.")]) -> None:
     """Download a public data set into the cache, and print where it is."""
     from molmill.formats import downloads
@@ -127,6 +160,10 @@ def fetch(dataset: Annotated[str, Argument(help="qm9 or qm7b.")]) -> None:
         raise MolmillError(f'no data set "{dataset}"; the choices are: {", ".join(downloads.DATASETS)}')
     for download in downloads.DATASETS[dataset].files:
         print(downloads.fetch(download))
+
+
+def _with_labels(settings: list[str] | None, labels: Path | None) -> list[str]:
+    return [*(settings or ()), *([f"data.labels={labels}"] if labels else ())]
 
 
 def _start(context: typer.Context, request: Any, dry_run: bool) -> None:
@@ -138,14 +175,21 @@ def _start(context: typer.Context, request: Any, dry_run: bool) -> None:
 
 
 def _join_lists(words: list[str]) -> list[str]:
-    """Turn `--cutoffs 2 3` into `--cutoffs 2,3`: the parser has no options of varying length."""
+    """Turn `--cutoffs 2 3` into `--cutoffs 2,3`, and repeat `--targets`: no option can have a varying length."""
     joined: list[str] = []
     for word in words:
         if len(joined) > 1 and joined[-2] in _LISTS and word.replace(".", "", 1).isdecimal():
             joined[-1] += f",{word}"
+        elif joined[-2:-1] == ["--targets"] and not word.startswith("-") and not _is_input(word, words):
+            joined += ["--targets", word]
         else:
             joined.append(word)
     return joined
+
+
+def _is_input(word: str, words: list[str]) -> bool:
+    """In `init --targets homo molecules.sdf`, where the input does not come first."""
+    return words[1].startswith("-") and Path(word).exists()
 
 
 def main() -> None:

@@ -1,38 +1,114 @@
-"""Structures that parse but cannot be right."""
+"""Structures that parse but cannot be right. Only numpy is used, so that reading starts quickly."""
 
 import numpy as np
 
-from molmill.descriptors.bonds import longest_bond
-from molmill.descriptors.neighbours import crowding, find_neighbours, needs_cell_list
 from molmill.structures import Structures
 
 CLOSEST = 0.3  # Å; H2, the shortest bond there is, has 0.74
 FURTHEST = 1e6  # Å from the origin
+DENSEST = 2.0  # atoms in a Å³; diamond has 0.18
+_STRIDES = np.array([0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9, 0xD6E8FEB86659FD93], np.uint64)
 
 
 def faults(structures: Structures) -> dict[int, str]:
     """The cause for each unusable structure, by its index in the batch."""
     causes: dict[int, str] = {}
-    owners, atoms = structures.owners, structures.atom_indices + 1
-    for atom in np.flatnonzero(~(np.abs(structures.positions) < FURTHEST).all(axis=1)):
-        coordinates = " ".join(f"{value:g}" for value in structures.positions[atom])
-        fault = "is NaN" if np.isnan(structures.positions[atom]).any() else f"lies beyond {FURTHEST:g} Å"
-        causes.setdefault(int(owners[atom]), f"a coordinate of atom {atoms[atom]} {fault}: {coordinates}")
+    owners, offsets = structures.owners, structures.offsets
+    if not (placed := np.abs(structures.positions) < FURTHEST).all():
+        astray = np.flatnonzero(~placed.all(axis=1))
+        for atom in astray[np.unique(owners[astray], return_index=True)[1]]:
+            coordinates = " ".join(f"{value:g}" for value in structures.positions[atom])
+            fault = "is NaN" if np.isnan(structures.positions[atom]).any() else f"lies beyond {FURTHEST:g} Å"
+            place = atom - offsets[owners[atom]] + 1
+            causes[int(owners[atom])] = f"a coordinate of atom {place} {fault}: {coordinates}"
     for index in np.flatnonzero(~np.isfinite(structures.charges)):
         causes.setdefault(int(index), "its total charge is not a finite number")
     for columns, rows in (structures.fields, np.arange(len(structures))), (structures.atom_fields, owners):
         for name, values in columns.items():
-            for index in rows[np.isinf(values)]:
+            for index in np.unique(rows[np.isinf(values)]) if np.isinf(values).any() else ():
                 causes.setdefault(int(index), f'its field "{name}" is infinite')
-    for large in np.flatnonzero(needs_cell_list(structures)).tolist():
-        if large not in causes and (cause := crowding(structures, large, longest_bond(structures[large]))):
-            causes[large] = cause
+    causes = _cell_faults(structures) | causes
+    sound = np.setdiff1d(np.arange(len(structures)), list(causes)) if causes else range(len(structures))
+    return causes | {int(sound[index]): cause for index, cause in _coincident(structures.without(causes)).items()}
 
-    sound = np.setdiff1d(np.arange(len(structures)), list(causes))
-    rest = structures.without(causes)
-    near = find_neighbours(rest, CLOSEST)
-    owners, atoms = sound[rest.owners], rest.atom_indices + 1
-    for centre, other, distance in zip(near.centres, near.atoms, near.distances, strict=True):
-        cause = f"coincident atoms: {atoms[centre]} and {atoms[other]} are {distance:.2g} Å apart"
-        causes.setdefault(int(owners[centre]), cause)
+
+def reciprocal_cells(structures: Structures) -> np.ndarray:
+    """(structures, 3, 3): positions times this are fractions of the periodic cell vectors, and 0 for other axes."""
+    periodic, inverse = structures.pbc.any(axis=1), np.zeros((len(structures), 3, 3))
+    cells = np.where(structures.pbc[:, :, None] & (np.abs(structures.cells) < FURTHEST), structures.cells, 0)
+    if periodic.any():
+        inverse[periodic] = np.linalg.pinv(cells[periodic], rcond=1e-9)
+    return inverse
+
+
+def _cell_faults(structures: Structures) -> dict[int, str]:
+    rows = np.flatnonzero(structures.pbc.any(axis=1))
+    if not len(rows):
+        return {}
+    pbc, cells = structures.pbc[rows], structures.cells[rows]
+    known = (np.abs(cells) < FURTHEST).all(axis=(1, 2))
+    spans = np.linalg.svd(np.where(pbc[:, :, None] & known[:, None, None], cells, 0), compute_uv=False)
+    flat = (spans > 1e-3).sum(axis=1) < pbc.sum(axis=1)
+    thin = np.linalg.norm(reciprocal_cells(structures)[rows], axis=1).max(axis=1) > 1 / CLOSEST
+    dense = pbc.all(axis=1) & (structures.sizes[rows] > DENSEST * spans.prod(axis=1))
+    crowded = "its cell is too small for its atoms; if its lengths are not in Å, set data.length_unit"
+    missing = "it is periodic, but its cell vectors are missing or flat"
+    return dict.fromkeys(rows[thin | dense].tolist(), crowded) | dict.fromkeys(rows[flat].tolist(), missing)
+
+
+def _coincident(structures: Structures) -> dict[int, str]:
+    """Find atoms within CLOSEST of each other, in linear time but for a sort.
+
+    Four grids of cubes with sides of 4 CLOSEST are shifted by CLOSEST along the diagonal. Each axis can part two such
+    atoms in only one of them, so the two share a cube in at least one.
+    """
+    atoms, positions = _with_images(structures)
+    owners = structures.owners[atoms]
+    bits = np.uint64(len(atoms).bit_length())
+    steps = np.floor(np.ascontiguousarray(positions.T) / CLOSEST).astype(np.int64)
+    salt, places = owners.astype(np.uint64) * _STRIDES[3], np.arange(len(atoms), dtype=np.uint64)
+    causes: dict[int, str] = {}
+    faulty = np.zeros(len(structures), bool)
+    for shift in range(4):
+        x, y, z = ((steps + shift) >> 2).view(np.uint64)
+        keys = np.sort((x * _STRIDES[0] + y * _STRIDES[1] + z * _STRIDES[2] + salt) >> bits << bits | places)
+        cubes, order = keys >> bits, (keys & ((np.uint64(1) << bits) - np.uint64(1))).astype(np.int64)
+        starts, gap = np.flatnonzero(cubes[1:] == cubes[:-1]), 1
+        while len(starts):  # a cube holds few atoms unless some coincide, and then its structure drops out
+            first, second = order[starts], order[starts + gap]
+            vectors = positions[first] - positions[second]
+            squares = np.einsum("ij,ij->i", vectors, vectors)
+            close = np.flatnonzero((squares < CLOSEST**2) & (owners[first] == owners[second]) & ~faulty[owners[first]])
+            for pair in close[np.unique(owners[first[close]], return_index=True)[1]] if len(close) else ():
+                owner = int(owners[first[pair]])
+                one, other = sorted(atoms[[first[pair], second[pair]]] - structures.offsets[owner] + 1)
+                causes[owner] = f"coincident atoms: {one} and {other} are {squares[pair] ** 0.5:.2g} Å apart"
+                faulty[owner] = True
+            gap += 1
+            starts = starts[(starts + gap < len(keys)) & ~faulty[owners[first]]]
+            starts = starts[cubes[starts + gap] == cubes[starts]]
     return causes
+
+
+def _with_images(structures: Structures) -> tuple[np.ndarray, np.ndarray]:
+    """Atoms wrapped into their cells, with an image of each that is near a low face: which atom, and where."""
+    atoms, positions = np.arange(len(structures.numbers)), structures.positions
+    if not structures.pbc.any():
+        return atoms, positions
+    inverse, owners = reciprocal_cells(structures), structures.owners
+    cells = np.where(structures.pbc[:, :, None], structures.cells, 0)
+    fractions = _transformed(positions, inverse, structures)
+    whole = np.floor(fractions)
+    positions, fractions = positions - _transformed(whole, cells, structures), fractions - whole
+    margins = CLOSEST * np.linalg.norm(inverse, axis=1) * structures.pbc
+    for axis in range(3):
+        near = np.flatnonzero(fractions[atoms, axis] < margins[owners[atoms], axis])
+        positions = np.concatenate([positions, positions[near] + cells[owners[atoms[near]], axis]])
+        atoms = np.concatenate([atoms, atoms[near]])
+    return atoms, positions
+
+
+def _transformed(vectors: np.ndarray, matrices: np.ndarray, structures: Structures) -> np.ndarray:
+    """Each atom's vector times its structure's matrix."""
+    ends = structures.offsets.tolist()
+    return np.concatenate([vectors[ends[index] : ends[index + 1]] @ matrix for index, matrix in enumerate(matrices)])

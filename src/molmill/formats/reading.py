@@ -1,106 +1,107 @@
-"""From a path to checked structures. A new format is one module and one entry in each of the two tables here."""
+"""From frames to checked structures, and `molmill.read`."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
-from itertools import count
+import warnings
 from pathlib import Path
-from typing import IO
+from typing import Any
 
+import numpy as np
+
+from molmill.chemistry.building import Compute, add_hydrogens, build_geometries
+from molmill.chemistry.worker import isolated
 from molmill.errors import MolmillError
-from molmill.formats import xyz
-from molmill.formats.records import Frame, Record, RecordError, Rejection, assemble
-from molmill.formats.sources import ARCHIVES, DAMAGE, find_files, members, suffixes
+from molmill.formats.checks import faults
+from molmill.formats.doubts import Doubt, doubts
+from molmill.formats.frames import frames, in_batches, input_files, parse_frame
+from molmill.formats.labels import Labels, leftover_notes, lines_used
+from molmill.formats.options import DEFAULTS, ReadOptions
+from molmill.formats.records import Numbered, Rejection
+from molmill.formats.table import KNOWN
+from molmill.record import Record, RecordError
 from molmill.structures import Structures
+from molmill.units import standard, with_units
+
+__all__ = ["frames", "in_batches", "input_files", "parse_frames", "read"]
+
+BATCH_ATOMS = 32768
 
 
-def _refuse(frame: Frame) -> Record:
-    raise RecordError(frame.text)
+def parse_frames(
+    numbered: list[Numbered], options: ReadOptions = DEFAULTS, labels: Labels | None = None, compute: Compute = isolated
+) -> tuple[Structures, list[Rejection]]:
+    """Parse, label, build and check frames. The structures are tagged with their source.
 
-
-SPLITTERS: dict[str, Callable[[IO[bytes], str], Iterator[Frame]]] = {".xyz": xyz.split, ".extxyz": xyz.split}
-PARSERS: dict[str, Callable[[Frame], Record]] = {"xyz": xyz.parse, "qm7b": xyz.parse_qm7b, "unreadable": _refuse}
-# In a folder or an archive these are listed as rejected, where a readme is passed over.
-OTHER_STRUCTURE_FILES = (".sdf", ".mol", ".mol2", ".pdb", ".cif", ".db", ".traj", ".smi")
-_ONLY = f"molmill reads {' and '.join(SPLITTERS)} files, alone or in a folder, tar or zip"
-
-Numbered = tuple[int, Frame]  # with its 0-based position in the input
-
-
-def input_files(path: Path) -> list[tuple[str, str]]:
-    """The files that reading `path` would open, as (name, path)."""
-    files = find_files(path, {*SPLITTERS, *OTHER_STRUCTURE_FILES, *ARCHIVES})
-    if not any(suffixes(name)[0] in (*SPLITTERS, *ARCHIVES) for name, _ in files):
-        raise MolmillError(f"{path}: {_ONLY}")
-    return files
-
-
-def frames(path: Path) -> Iterator[Numbered]:
-    positions = count()
-    for name, file in input_files(path):
-        try:
-            with Path(file).open("rb") as raw:
-                for frame in split_file(raw, name):
-                    yield next(positions), frame
-        except DAMAGE as error:
-            raise MolmillError(f"{file}: cannot be read to its end ({error}); copy or download it again") from error
-
-
-def split_file(raw: IO[bytes], name: str) -> Iterator[Frame]:
-    for stream, source in members(raw, name, {*SPLITTERS, *OTHER_STRUCTURE_FILES}):
-        splitter = SPLITTERS.get(suffixes(source)[0])
-        yield from splitter(stream, source) if splitter else [Frame(source, 1, "unreadable", 0, _ONLY)]
-
-
-def shard_atoms(index: int, most: int) -> int:
-    """The atoms in shard `index`. The first shards are small, so that a small input has work for several ranks."""
-    return min(most, 4096 << min(index // 4, 30))
-
-
-def in_batches(numbered: Iterable[Numbered], atoms: Callable[[int], int]) -> Iterator[list[Numbered]]:
-    """Group frames so that batch k holds about `atoms(k)` atoms."""
-    batch: list[Numbered] = []
-    index, room = 0, atoms(0)
-    for item in numbered:
-        batch.append(item)
-        room -= max(1, item[1].atoms)
-        if room <= 0:
-            yield batch
-            index += 1
-            batch, room = [], atoms(index)
-    if batch:
-        yield batch
-
-
-def parse_frames(numbered: list[Numbered]) -> tuple[Structures, list[Rejection]]:
-    """Parse and check frames. The structures are tagged with their source."""
-    from molmill.formats.checks import faults
-
-    records, ids, rejected = [], [], []
+    `compute` runs the chemistry, for a caller that keeps its results.
+    """
+    records: dict[int, Record] = {}  # these two by position in the input
+    causes: dict[int, str] = {}
     for position, frame in numbered:
+        records[position], cause = parse_frame(frame, options)
+        if cause := cause or prepare(records[position], position, options, labels):
+            causes[position] = cause
+
+    def sound() -> dict[int, Record]:
+        return {position: record for position, record in records.items() if position not in causes}
+
+    causes |= build_geometries({at: r for at, r in sound().items() if r.notation or options.rebuild}, compute)
+    structures, found = _checked(sound(), options)
+    if options.add_hydrogens and (bare := [at for at, doubt in found.items() if doubt.check == "no_hydrogens"]):
+        causes |= add_hydrogens({position: records[position] for position in bare}, compute)
+        structures, found = _checked(sound(), options)
+    causes |= {position: doubt.cause for position, doubt in found.items()}
+    rejected = [
+        Rejection(position, records[position].tags["source"], cause, name=records[position].name)
+        for position, cause in sorted(causes.items())
+    ]
+    kept = structures[~np.isin(structures.ids, list(found))] if found else structures
+    return with_units(kept, options.units), rejected
+
+
+def prepare(record: Record, position: int, options: ReadOptions, labels: Labels | None) -> str:
+    """Give a parsed record its labels, its fields' new names and lengths in Å. Returns the cause if that fails."""
+    if labels:
         try:
-            records.append(PARSERS[frame.layout](frame))
-            records[-1].tags["source"] = where(frame)
-            ids.append(position)
+            labels.attach(record, position)
         except RecordError as error:
-            rejected.append(Rejection(position, where(frame), str(error)))
-    structures = assemble(records, ids)
-    causes = faults(structures)
-    rejected += [Rejection(ids[index], structures.tags["source"][index], cause) for index, cause in causes.items()]
-    return structures.without(causes), sorted(rejected)
+            return str(error)
+    for old, new in options.rename.items():
+        values: Any
+        for values in record.fields, record.atom_fields, record.tags, record.units:
+            if old in values:
+                values[new] = values.pop(old)
+    if options.length_unit != "angstrom":
+        factor = standard(options.length_unit)[1]
+        record.positions, record.cell = record.positions * factor, np.multiply(record.cell, factor)
+    return ""
 
 
-def where(frame: Frame) -> str:
-    return f"{frame.source}, record {frame.record}".encode(errors="replace").decode()
+def _checked(records: dict[int, Record], options: ReadOptions) -> tuple[Structures, dict[int, Doubt]]:
+    """The records as a batch, and what is wrong with each, by position. A drawing's faults are those of a drawing."""
+    structures, positions = Structures.from_records(list(records.values()), list(records)), list(records)
+    impossible = faults(structures)
+    drawn = np.array([record.drawn for record in records.values()], bool)
+    accepted = set(options.accept) - ({"no_hydrogens"} if options.add_hydrogens else set())
+    found = {index: Doubt("impossible", cause) for index, cause in impossible.items()}
+    found |= doubts(structures, drawn, impossible, accepted)
+    return structures, {positions[index]: doubt for index, doubt in found.items()}
 
 
-def read(path: str | os.PathLike[str], *, skip_bad: bool = False) -> Structures:
-    """Read a file, folder, glob or archive into memory. A bad record is an error, unless `skip_bad` is set."""
-    batches = []
-    for batch in in_batches(frames(Path(path)), lambda _: 32768):
-        structures, rejected = parse_frames(batch)
+def read(path: str | os.PathLike[str], *, skip_bad: bool = False, **options: Any) -> Structures:
+    """Read a file, folder, glob or archive into memory. A bad record is an error, unless `skip_bad` is set.
+
+    The options are those of a study's `data` section that say how to read: see `ReadOptions`.
+    """
+    reading = ReadOptions.of(**options)
+    labels, batches = Labels.load(Path(path), reading), []
+    for batch in in_batches(frames(Path(path), reading), lambda _: BATCH_ATOMS):
+        structures, rejected = parse_frames(batch, reading, labels)
         if rejected and not skip_bad:
             raise MolmillError(f"{rejected[0].source}: {rejected[0].cause}")
         batches.append(structures)
     if not batches:
-        raise MolmillError(f"{path}: no structures there; {_ONLY}")
-    return Structures.concatenate(batches)
+        raise MolmillError(f"{path}: no structures there; {KNOWN}")
+    structures = batches[0] if len(batches) == 1 else Structures.concatenate(batches)
+    if labels:
+        for note in leftover_notes(labels.file, labels.leftovers(lines_used(structures), reading.stride == 1)):
+            warnings.warn(note, stacklevel=2)
+    return structures

@@ -1,4 +1,4 @@
-"""Find the structure files behind a path, and open each as a stream. Nothing is ever unpacked to disk."""
+"""Find the structure files behind a path, and open each as a stream. An archive's names never reach the disk."""
 
 import bz2
 import glob
@@ -7,13 +7,16 @@ import io
 import lzma
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tarfile
+import tempfile
 import zipfile
 import zlib
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
@@ -24,6 +27,40 @@ _SHORT_FORMS = {".tgz": ".gz", ".tbz2": ".bz2", ".txz": ".xz"}
 ARCHIVES = (".tar", ".zip")
 _BLOCK = 1 << 20
 DAMAGE = (OSError, EOFError, tarfile.TarError, zipfile.BadZipFile, lzma.LZMAError, zlib.error, RuntimeError)
+MAX_EXPANSION = 1000  # times a file's size; structures compress about 3 to 30 times
+FREE_EXPANSION = 256_000_000  # bytes that any file may expand to
+
+Wanted = Callable[[str], object]  # whether to read a file of this name
+
+
+@dataclass
+class _Allowance:
+    """The bytes that one file may still expand to, over all its members."""
+
+    name: str
+    left: int
+
+    def spend(self, count: int) -> None:
+        self.left -= count
+        if self.left < 0:
+            raise MolmillError(
+                f"{self.name} expands to more than {MAX_EXPANSION:,} times its size and {FREE_EXPANSION // 10**6} MB, "
+                "which real structures do not; if it is sound, unpack it first"
+            )
+
+
+class _Metered(io.RawIOBase):
+    def __init__(self, stream: IO[bytes], allowance: _Allowance) -> None:
+        self.stream, self.allowance = stream, allowance
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        content = self.stream.read(len(buffer))
+        self.allowance.spend(len(content))
+        buffer[: len(content)] = content
+        return len(content)
 
 
 def suffixes(name: str) -> tuple[str, str]:
@@ -34,7 +71,7 @@ def suffixes(name: str) -> tuple[str, str]:
     return (stem[stem.rfind(".") :], dot + last) if dot + last in DECOMPRESSORS else (dot + last, "")
 
 
-def find_files(path: Path, wanted: Collection[str]) -> list[tuple[str, str]]:
+def find_files(path: Path, wanted: Wanted) -> list[tuple[str, str]]:
     """The files of a file, folder or glob, as (name, path), in natural order: 2 comes before 10."""
     if path.is_file():
         return [(path.name, str(path))]
@@ -46,30 +83,50 @@ def find_files(path: Path, wanted: Collection[str]) -> list[tuple[str, str]]:
         if not glob.has_magic(pattern):
             raise MolmillError(f"{path}: no such file or folder")
     names = [name for name in glob.glob(pattern, root_dir=root, recursive=True) if _is_wanted(name, wanted)]  # noqa: PTH207
-    if not names:
-        raise MolmillError(f"{path}: no structure files there")
-    return [(name, f"{root}/{name}") for name in sorted(names, key=_natural)]
+    return [(name, file) for name in sorted(names, key=_natural) if os.path.isfile(file := f"{root}/{name}")]  # noqa: PTH113
 
 
-def members(raw: IO[bytes], name: str, wanted: Collection[str]) -> Iterator[tuple[IO[bytes], str]]:
+def members(raw: IO[bytes], name: str, wanted: Wanted) -> Iterator[tuple[IO[bytes], str]]:
     """A file as one decompressed stream, or an archive as a stream for each wanted member, with their names."""
     kind, compression = suffixes(name)
+    if not compression and kind not in ARCHIVES:
+        yield raw, name
+        return
+    size = os.fstat(raw.fileno()).st_size
+    allowance = _Allowance(name, max(FREE_EXPANSION, MAX_EXPANSION * size))
+
+    def opened(stream: IO[bytes], name: str) -> IO[bytes]:
+        return io.BufferedReader(_Metered(_decompressed(stream, name), allowance))
+
     if kind == ".zip":
-        with zipfile.ZipFile(_decompressed(raw, name)) as archive:
+        with on_disk(opened(raw, name) if compression else raw) as path, zipfile.ZipFile(path) as archive:
             for member in sorted(archive.namelist(), key=_natural):
                 if _is_wanted(member, wanted):
-                    yield _decompressed(archive.open(member), member), f"{name}/{member}"
+                    yield opened(archive.open(member), member), f"{name}/{member}"
         return
-    large = compression and os.fstat(raw.fileno()).st_size > 4 * _BLOCK
+    large = compression and size > 4 * _BLOCK
     with _decompressing(raw, compression) if large else nullcontext(_decompressed(raw, name)) as stream:
-        if kind == ".tar":
-            for content, member in _tar_members(stream, wanted):
-                yield _decompressed(content, member), f"{name}/{member}"
-        else:
-            yield stream, name
+        if kind != ".tar":
+            yield opened(stream, ""), name
+            return
+        for content, member in _tar_members(opened(stream, ""), wanted):
+            plain = isinstance(content, io.BytesIO) and not suffixes(member)[1]  # and so counted already
+            yield content if plain else opened(content, member), f"{name}/{member}"
 
 
-def _tar_members(stream: IO[bytes], wanted: Collection[str]) -> Iterator[tuple[Any, str]]:
+@contextmanager
+def on_disk(stream: IO[bytes]) -> Iterator[Path]:
+    """For a library that needs a file: the stream's own, or else a temporary copy."""
+    if isinstance(getattr(stream, "raw", None), io.FileIO):
+        yield Path(stream.name)
+        return
+    with tempfile.NamedTemporaryFile(prefix="molmill-") as copy:
+        shutil.copyfileobj(stream, copy)
+        copy.flush()
+        yield Path(copy.name)
+
+
+def _tar_members(stream: IO[bytes], wanted: Wanted) -> Iterator[tuple[Any, str]]:
     tar: Any
     with tarfile.open(fileobj=stream, mode="r|") as tar:
         while entry := tar.next():
@@ -103,8 +160,8 @@ def _decompressed(stream: IO[bytes], name: str) -> IO[bytes]:
     return DECOMPRESSORS[compression](stream) if compression else stream
 
 
-def _is_wanted(name: str, wanted: Collection[str]) -> bool:
-    return suffixes(name)[0] in wanted and not name.rpartition("/")[2].startswith(".")  # macOS adds "._name" files
+def _is_wanted(name: str, wanted: Wanted) -> bool:
+    return not name.rpartition("/")[2].startswith(".") and bool(wanted(name))  # macOS adds "._name" files
 
 
 def _natural(name: str) -> tuple[list[Any], str]:

@@ -1,19 +1,15 @@
 """XYZ and extended XYZ, and the layouts in which QM9 and QM7b are distributed."""
 
-import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import lru_cache
-from pathlib import PurePath
 from typing import IO
 
-import numpy as np
-
-from molmill.elements import SYMBOLS
-from molmill.formats.records import MAX_ATOMS, Frame, Record, RecordError
+from molmill.formats.options import ReadOptions
+from molmill.formats.records import Frame, check_count
+from molmill.formats.text import MAX_LINE, as_number, columns, elements, marker, numbers, pieces, state_text
+from molmill.record import CHARGE_KEYS, Record, RecordError
 from molmill.units import BOHR, HARTREE, KCAL_PER_MOL
-
-MAX_LINE = 1_000_000  # characters
 
 # Each field's unit in molmill and the factor that leads there from the file's.
 QM9_FIELDS = {
@@ -34,127 +30,132 @@ QM7B_FIELDS = {
 }
 _QM9_COMMENT = re.compile(r"\s*gdb9?\s+(\d{1,9})(?:\s+\S+){15}\s*")
 _QM7B_FIRST_COMMENT = "-420.9337343048892"
-_NUMBERS = {spelling: z for z, symbol in enumerate(SYMBOLS) if z for spelling in (symbol.lower(), str(z))}
-_NUMBERS |= {symbol: z for z, symbol in enumerate(SYMBOLS) if z}
+_COUNT = marker(r"[ \t]*+[0-9]{1,15}+[ \t]*+\n")
 _PAIR = re.compile(
-    r"""(?<!\S)("[^"]*"|[^\s="]+)\s*=\s*("(?:[^"\\]|\\.)*+"|'[^']*'|\{[^{}]*\}|\[(?:[^\[\]]|\[[^\[\]]*\])*+\]|\S+)"""
+    r"""(?<!\S)("[^"]*+"|[^\s="]++)\s*+=\s*+"""
+    r"""("(?:[^"\\]++|\\.)*+"|'[^']*+'|\{[^{}]*+\}|\[(?:[^\[\]]|\[[^\[\]]*+\])*+\]|\S++)"""
 )
-_FORTRAN_EXPONENT = re.compile(r"(?<=[\d.])(?:\*\^|[dD])(?=[-+]?\d)")
+_PLAIN = "species:S:1:pos:R:3"
+_LAYOUT_KEYS = frozenset(("properties", "lattice", "pbc"))
+_ORCA_ENERGY = re.compile(r"Coordinates from ORCA-job \S+ E\s+(-\d+\.\d+)\s*")
+_LINE_ROOM = 2000  # characters for each atom that a frame declares
 
 
-def split(stream: IO[bytes], source: str) -> Iterator[Frame]:
+def split(stream: IO[bytes], source: str, options: ReadOptions) -> Iterator[Frame]:
     """Cut at each line that holds only a count, so that a short frame costs only itself."""
-    text = io.TextIOWrapper(stream, encoding="utf-8-sig", errors="replace")
-    lines: list[str] = []
-    record, count, layout = 0, -1, "qm7b" if "dsgdb7njp" in source else "xyz"
-    while line := text.readline(MAX_LINE):
-        if len(line) == MAX_LINE:
-            yield Frame(source, max(record, 1), "unreadable", 0, f"a line is longer than {MAX_LINE:,} characters")
-            return
-        word = line.strip()
-        if word.isdecimal() and len(word) < 16 and (count < 0 or lines):
-            if count >= 0:
-                yield Frame(source, record, layout, count, "".join(lines))
-            record, count, lines = record + 1, int(word), []
-        elif count >= 0:
-            if record == 1 and not lines and word.startswith(_QM7B_FIRST_COMMENT):
-                layout = "qm7b"
-            if (word or not lines) and len(lines) < count + 5 and (count <= MAX_ATOMS or not lines):
-                lines.append(line)
-        elif word:
-            yield Frame(source, 1, "unreadable", 0, f"it starts with {word[:40]!r}, not with a count of atoms in UTF-8")
-            return
-    if count >= 0:
-        yield Frame(source, record, layout, count, "".join(lines))
-    else:
-        yield Frame(source, 1, "unreadable", 0, "the file is empty")
+    declared: list[str] = []  # the count of the frame whose comment, a bare whole number, was taken for a count
+
+    def room(start: str) -> int:
+        count = int(match[1]) if (match := re.match(r"[ \t]*([0-9]{1,15})\s", (*declared, start)[0])) else 1
+        check_count(max(1, count))
+        return 2 * MAX_LINE + _LINE_ROOM * count
+
+    found = pieces(stream, _COUNT, room)
+    if start := next(found).strip():
+        raise RecordError(f"it starts with {start.splitlines()[0][:40]!r}, not with a count of atoms")
+    layout = "qm7b" if "dsgdb7njp" in source else "xyz"
+    for record, piece in enumerate(found, 1):
+        count, _, text = piece.partition("\n")
+        if not text:
+            declared.append(piece)
+            text = next(found, "")
+            declared.clear()
+        if record == 1 and text.lstrip().startswith(_QM7B_FIRST_COMMENT):
+            layout = "qm7b"
+        yield Frame(source, record, layout, int(count), text)
 
 
 def qm9_index(frame: Frame) -> int | None:
-    match = _QM9_COMMENT.fullmatch(frame.text.partition("\n")[0])
+    match = _QM9_COMMENT.fullmatch(frame.text, 0, max(0, frame.text.find("\n")))
     return int(match[1]) if match else None
 
 
-def parse(frame: Frame) -> Record:
-    comment, rows, rest = _lines(frame)
-    if (index := qm9_index(frame)) is not None:
-        return _parse_qm9(index, comment, rows, rest)
-    if rest:
-        raise RecordError(f"it declares {frame.atoms} atoms, but more lines follow them: {rest[0].strip()[:40]!r}")
-    pairs = {_unquoted(key): _unquoted(value) for key, value in _PAIR.findall(comment)} if "=" in comment else {}
-    reserved = {key.lower(): pairs.pop(key) for key in list(pairs) if key.lower() in _RESERVED}
-    record = _atoms(rows, reserved.get("properties", "species:S:1:pos:R:3"), exact="properties" in reserved)
-    _read_reserved(record, reserved)
-    for key, value in pairs.items():
-        try:
-            record.fields[key] = _number(value.rstrip(",;"))
-        except RecordError:
-            record.tags[key] = value
-    if not (pairs or reserved):
-        try:
-            record.fields = {f"value_{place}": _number(word) for place, word in enumerate(comment.split(), 1)}
-        except RecordError:
-            record.name = comment.strip()
-    if not record.name and frame.record == 1:
-        record.name = PurePath(frame.source).name.partition(".")[0]
-    return record
+def parse(frame: Frame, record: Record, options: ReadOptions) -> None:
+    comment, _, body = frame.text.partition("\n")
+    if "=" in comment:
+        layout = _read_pairs(comment, record)
+    elif (index := qm9_index(frame)) is not None:
+        _parse_qm9(index, comment, body, frame.atoms, record)
+        return
+    else:
+        layout = {}
+        _read_free_text(comment, record)
+    _read_atoms(body, frame.atoms, layout.get("properties", _PLAIN), "properties" in layout, record)
+    if "initial_charges" in record.atom_fields and "charge" not in layout:
+        record.charge_from(record.atom_fields["initial_charges"])
+    if "lattice" in layout:
+        record.cell, record.pbc = numbers(_items(layout["lattice"])), (True,) * 3
+        if len(record.cell) != 9:
+            raise RecordError(f"its Lattice has {len(record.cell)} numbers, not 9")
+    if "pbc" in layout:
+        record.pbc = _flags(layout["pbc"])
 
 
-def parse_qm7b(frame: Frame) -> Record:
-    comment, rows, rest = _lines(frame)
-    if rest or len(comment.split()) != len(QM7B_FIELDS):
-        return parse(frame)
-    record = _atoms(rows, "species:S:1:pos:R:3", exact=True)
+def parse_qm7b(frame: Frame, record: Record, options: ReadOptions) -> None:
+    comment, _, body = frame.text.partition("\n")
+    if len(comment.split()) != len(QM7B_FIELDS):
+        parse(frame, record, options)
+        return
     record.name = f"qm7b_{frame.record}"
-    return _with_properties(record, QM7B_FIELDS, comment.split())
+    _read_atoms(body, frame.atoms, _PLAIN, True, record)
+    _read_properties(record, QM7B_FIELDS, comment.split())
 
 
-def _parse_qm9(index: int, comment: str, rows: list[list[str]], rest: list[str]) -> Record:
-    if len(rest) not in (0, 3):
-        raise RecordError(f"truncated: {len(rest)} lines follow the atoms, where QM9 has frequencies, SMILES and InChI")
-    record = _atoms(rows, "species:S:1:pos:R:3:mulliken:R:1", exact=True)
+def _parse_qm9(index: int, comment: str, body: str, atoms: int, record: Record) -> None:
     record.name, record.units["mulliken"], record.fields["index"] = f"gdb_{index}", "e", index
+    lines = [line for line in body.split("\n") if line and not line.isspace()]
+    if len(rest := lines[atoms:]) not in (0, 3):
+        raise RecordError(f"truncated: {len(rest)} lines follow the atoms, where QM9 has frequencies, SMILES and InChI")
+    _read_atoms("\n".join(lines[:atoms]) + "\n", atoms, f"{_PLAIN}:mulliken:R:1", True, record)
     if rest:
         record.tags["smiles"] = rest[1].split()[0]
-    return _with_properties(record, QM9_FIELDS, comment.split()[2:])
+    _read_properties(record, QM9_FIELDS, comment.split()[2:])
 
 
-def _with_properties(record: Record, table: dict[str, tuple[str, float]], words: list[str]) -> Record:
-    for (name, (unit, factor)), value in zip(table.items(), _numbers(words), strict=True):
+def _read_properties(record: Record, table: dict[str, tuple[str, float]], words: list[str]) -> None:
+    for (name, (unit, factor)), value in zip(table.items(), numbers(words), strict=True):
         record.fields[name], record.units[name] = value * factor, unit
-    return record
 
 
-def _lines(frame: Frame) -> tuple[str, list[list[str]], list[str]]:
-    """The comment, the words of each atom's line, and the lines after those."""
-    if not 0 < frame.atoms <= MAX_ATOMS:
-        raise RecordError(f"it declares {frame.atoms:,} atoms; a structure has from 1 to {MAX_ATOMS:,}")
-    comment, *lines = frame.text.removesuffix("\n").split("\n")
-    if len(lines) < frame.atoms:
-        raise RecordError(f"truncated: it declares {frame.atoms} atoms and has {len(lines)} after its comment line")
-    return comment, [line.split() for line in lines[: frame.atoms]], lines[frame.atoms :]
+def _read_pairs(comment: str, record: Record) -> dict[str, str]:
+    """Take the comment's key=value pairs, and return those that say how to read the rest."""
+    layout = {}
+    if not (pairs := _PAIR.findall(comment)):
+        _read_free_text(comment, record)
+    for key, value in pairs:
+        key, value = _unquoted(key) if key[0] == '"' else key, _unquoted(value) if value[0] in "\"'" else value
+        if (lower := key.lower()) in _LAYOUT_KEYS:
+            layout[lower] = value
+            continue
+        if lower in CHARGE_KEYS:
+            layout["charge"] = value
+        state_text(record, key, value)
+    return layout
 
 
-def _atoms(rows: list[list[str]], properties: str, exact: bool) -> Record:
-    species, position, scalars, width = _columns(properties)
-    if min(map(len, rows)) < width or (exact and max(map(len, rows)) > width):
-        atom, row = next((i, row) for i, row in enumerate(rows, 1) if len(row) < width or (exact and len(row) > width))
-        state = "truncated: " if len(row) < width else ""
-        raise RecordError(f"{state}atom {atom} has {len(row)} columns where {width} are expected")
-    columns = list(zip(*rows, strict=False))
-    numbers = [_NUMBERS.get(word) or _NUMBERS.get(word.lower()) for word in columns[species]]
-    if None in numbers:
-        atom = numbers.index(None)
-        raise RecordError(f"unknown element {columns[species][atom][:20]!r} at atom {atom + 1}")
-    wanted = [position, position + 1, position + 2, *(place for _, place in scalars)]
-    values = np.array([_numbers(columns[place]) for place in wanted])
-    return Record(numbers, values[:3].T, atom_fields={name: values[3 + i] for i, (name, _) in enumerate(scalars)})
+def _read_free_text(comment: str, record: Record) -> None:
+    values = [value for word in comment.split() if (value := as_number(word)) is not None]
+    if len(values) == len(comment.split()):
+        record.fields = {f"value_{place}": value for place, value in enumerate(values, 1)}
+        return
+    record.name = comment.strip()
+    if orca := _ORCA_ENERGY.fullmatch(comment):
+        record.fields["energy"], record.units["energy"] = float(orca[1]) * HARTREE, "eV"
+
+
+def _read_atoms(body: str, atoms: int, properties: str, exact: bool, record: Record) -> None:
+    check_count(atoms)
+    species, wanted, scalars, vectors, width = _columns(properties)
+    values, symbols = columns(body, atoms, width, wanted, species, exact=exact)
+    record.numbers, record.positions = elements(symbols), values[:3].T
+    record.atom_fields = {name: values[place] for place, name in enumerate(scalars, 3)}
+    record.vectors += vectors
 
 
 @lru_cache(maxsize=64)
-def _columns(properties: str) -> tuple[int, int, list[tuple[str, int]], int]:
-    """From extended XYZ's Properties: the columns of the element, of x and of each number, and the column count."""
-    if not re.fullmatch(r"(?:[^:]+:[SRIL]:[1-9]\d{0,5}:)+", properties + ":"):
+def _columns(properties: str) -> tuple[int, list[int], list[str], tuple[str, ...], int]:
+    """From Properties: the element's column, those of x, y, z and the fields, the fields, the vectors, the width."""
+    if not re.fullmatch(r"(?:[^:]+:[SRIL]:[1-9]\d{0,4}:)+", properties + ":"):
         raise RecordError(f"Properties={properties[:60]} is not a list of name:type:columns")
     words, found, width = properties.split(":"), {}, 0
     for name, kind, count in zip(words[::3], words[1::3], map(int, words[2::3]), strict=True):
@@ -162,25 +163,17 @@ def _columns(properties: str) -> tuple[int, int, list[tuple[str, int]], int]:
     species, position = found.pop("species", None) or found.pop("Z", None), found.pop("pos", None)
     if not species or not position or position[2] != 3:
         raise RecordError(f"Properties={properties[:60]} lacks species or pos:R:3")
-    scalars = [(name, place) for name, (place, kind, count) in found.items() if kind in "RI" and count == 1]
-    return species[0], position[0], scalars, width
+    scalars = {name: place for name, (place, kind, count) in found.items() if kind in "RI" and count == 1}
+    vectors = tuple(name for name, (_, kind, count) in found.items() if kind in "RI" and count > 1)
+    return species[0], [*range(position[0], position[0] + 3), *scalars.values()], list(scalars), vectors, width
 
 
-_RESERVED = ("properties", "lattice", "pbc", "name", "charge", "total_charge")
-
-
-def _read_reserved(record: Record, reserved: dict[str, str]) -> None:
-    record.name = reserved.get("name", "")
-    record.charge = _number(reserved.get("total_charge", reserved.get("charge", "0")).rstrip(",;"))
-    if "lattice" in reserved:
-        record.cell, record.pbc = [_number(word) for word in _items(reserved["lattice"])], (True,) * 3
-        if len(record.cell) != 9:
-            raise RecordError(f"its Lattice has {len(record.cell)} numbers, not 9")
-    if "pbc" in reserved:
-        flags = _items(reserved["pbc"].lower())
-        if len(flags) not in (1, 3) or not set(flags) <= {"t", "f", "true", "false", "1", "0"}:
-            raise RecordError(f"pbc={reserved['pbc'][:40]!r} is not three of T and F")
-        record.pbc = [flag[0] in "t1" for flag in flags] * (3 // len(flags))
+@lru_cache(maxsize=64)
+def _flags(text: str) -> tuple[bool, ...]:
+    flags = _items(text.lower())
+    if len(flags) not in (1, 3) or not set(flags) <= {"t", "f", "true", "false", "1", "0"}:
+        raise RecordError(f"pbc={text[:40]!r} is not three of T and F")
+    return tuple(flag[0] in "t1" for flag in flags) * (3 // len(flags))
 
 
 def _items(text: str) -> list[str]:
@@ -188,22 +181,6 @@ def _items(text: str) -> list[str]:
 
 
 def _unquoted(text: str) -> str:
-    quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "\"'"
-    return re.sub(r'\\(["\\])', r"\1", text[1:-1]) if quoted else text
-
-
-def _number(word: str) -> float:
-    try:
-        if "_" not in word:  # Python would read 1_2 as twelve
-            return float(_FORTRAN_EXPONENT.sub("e", word) if "^" in word or "d" in word.lower() else word)
-    except ValueError:
-        pass
-    hint = "; write a decimal point, not a comma" if re.fullmatch(r"[-+]?\d+,\d+", word) else ""
-    raise RecordError(f"{word[:40]!r} is not a number{hint}")
-
-
-def _numbers(words: Sequence[str]) -> list[float]:
-    try:
-        return list(map(float, words))
-    except ValueError:
-        return list(map(_number, words))
+    if len(text) < 2 or text[0] != text[-1]:
+        return text
+    return re.sub(r'\\(["\\])', r"\1", text[1:-1]) if "\\" in text else text[1:-1]

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from molmill.formats.downloads import DATASETS
-from molmill.formats.reading import input_files, shard_atoms, split_file
+from molmill.formats.frames import input_files, shard_atoms, split_file
+from molmill.formats.options import ReadOptions
 from molmill.stages.jobs import Plan
 from molmill.stages.source import data_path
 from molmill.study import Study
@@ -28,7 +29,9 @@ def measure_input(study: Study) -> Extent:
     if known:
         structures, atoms, largest, exact = known.structures, known.atoms, known.largest, False
     else:
-        structures, atoms, largest, exact = _sample(data_path(study))
+        structures, atoms, largest, exact = _sample(data_path(study), study.data.reading)
+    if (stride := study.data.reading.stride) > 1:
+        structures, atoms, exact = -(-structures // stride), atoms // stride, False
     if study.data.limit and study.data.limit < structures:
         structures, atoms, exact = study.data.limit, atoms * study.data.limit // structures, False
     shards, held = 0, 0
@@ -37,18 +40,20 @@ def measure_input(study: Study) -> Extent:
     return Extent(structures, atoms, largest, shards, exact)
 
 
-def _sample(path: Path) -> tuple[int, int, int, bool]:
-    files = input_files(path)
+def _sample(path: Path, options: ReadOptions) -> tuple[int, int, int, bool]:
+    files = input_files(path, options)
     total = sum(Path(file).stat().st_size for _, file in files)
-    structures = atoms = largest = passed = 0
+    structures, atoms, largest, passed, exact = 0, 0, 0, 0, True
     for name, file in files:
         with Path(file).open("rb") as raw:
-            for frame in split_file(raw, name):
+            for frame in split_file(raw, name, options):
                 structures, atoms, largest = structures + 1, atoms + frame.atoms, max(largest, frame.atoms)
-                if atoms > ENOUGH_ATOMS and not raw.closed and (read := passed + raw.tell()) < 0.8 * total:
+                exact &= frame.layout not in ("smiles", "cif")  # whose atoms are known only once they are built
+                # A library that opens the file itself leaves its position at 0.
+                if atoms > ENOUGH_ATOMS and 0 < (read := passed + raw.tell()) < 0.8 * total:
                     return structures * total // read, atoms * total // read, largest, False
         passed += Path(file).stat().st_size
-    return structures, atoms, largest, True
+    return structures, atoms, largest, exact
 
 
 def disk_by_job(study: Study, plan: Plan, extent: Extent) -> dict[str, float]:
@@ -72,7 +77,7 @@ def disk_by_job(study: Study, plan: Plan, extent: Extent) -> dict[str, float]:
             disk[name] = 4 * columns * atoms * min(0.2, settings["structures"] / max(1, structures))
         else:
             sizes = {
-                "ingest": 33 * atoms + 200 * structures,
+                "ingest": 34 * atoms + 200 * structures,
                 "label": 20 * atoms,
                 "relax": 25 * atoms + 40 * structures,
             }

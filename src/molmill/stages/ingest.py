@@ -1,51 +1,58 @@
 """Ingest: rank 0 cuts the input into frames, and every rank parses its share into a shard of structures."""
 
+import json
 import pickle
 import tempfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xxhash
 
+from molmill.chemistry.building import BUILT
+from molmill.chemistry.worker import Failure, isolated
 from molmill.errors import MolmillError
-from molmill.formats.checks import faults
-from molmill.formats.reading import Numbered, frames, in_batches, parse_frames, shard_atoms, where
-from molmill.formats.records import Rejection
+from molmill.formats.frames import frames, in_batches, shard_atoms
+from molmill.formats.labels import Labels, leftover_notes, lines_used
+from molmill.formats.options import ReadOptions
+from molmill.formats.reading import parse_frames
+from molmill.formats.records import Numbered, Rejection
+from molmill.formats.table import KNOWN
+from molmill.formats.tables import write_csv
 from molmill.formats.xyz import qm9_index
 from molmill.stages.context import Context, Facts, Task
-from molmill.stages.sharded import WATER
-from molmill.storage.receipts import SCRATCH, Receipt, digest
+from molmill.storage.receipts import SCRATCH, STATE, Receipt, checksum, digest, discard
 from molmill.storage.shards import KINDS, part, read_structures, write_structures
 from molmill.structures import Structures
-from molmill.units import with_units
 
 FOLDER = "structures"
+LABEL_FAULTS = "label_faults.csv"
 
 
 def run(context: Context) -> Facts:
     settings = context.settings
+    source, options = Path(settings["path"]), ReadOptions(**settings["reading"])
+    labels = context.ranks.once(lambda: Labels.load(source, options))
 
     def tasks() -> Iterator[Task]:
-        numbered = _without_excluded(frames(Path(settings["path"])), set(settings["exclude"]), context.rejected)
+        table = labels and (checksum(Path(options.labels or "")), labels.file, labels.key, labels.against)
+        reading = settings["reading"] | {"labels": table}
+        numbered = _without_excluded(frames(source, options), set(settings["exclude"]), context.rejected)
         if settings["limit"]:
             numbered = _sample(numbered, settings["limit"], settings["seed"])
-        batches = in_batches(numbered, lambda k: shard_atoms(k, settings["shard_atoms"]))
-        for index, batch in enumerate(batches):
-            heads = [(position, *frame[:-1]) for position, frame in batch]
-            text = xxhash.xxh3_128_hexdigest("\0".join(frame.text for _, frame in batch).encode(errors="replace"))
-            yield context.task(part(FOLDER, index), heads, text, settings["units"], payload=batch)
+        for index, batch in enumerate(in_batches(numbered, lambda k: shard_atoms(k, settings["shard_atoms"]))):
+            yield context.task(part(FOLDER, index), _content(batch), reading, payload=(index, batch))
 
-    def work(batch: list[Numbered], path: Path) -> Facts:
-        structures, rejected = parse_frames(batch)
-        structures = with_units(structures, settings["units"])
+    def work(payload: tuple[int, list[Numbered]], path: Path) -> Facts:
+        structures, rejected = parse_frames(payload[1], options, labels, partial(_kept, context, payload[0]))
         write_structures(path, structures)
         return {**_describe(structures), "rejected": rejected}
 
-    context.warm(lambda: faults(WATER))
     receipts = context.spread("shards", tasks(), work, "shards")
     context.clear(FOLDER, "part-*.parquet", [receipt.path for receipt in receipts])
     shards = [receipt.facts for receipt in receipts]
@@ -53,9 +60,10 @@ def run(context: Context) -> Facts:
     context.rejected += rejected if context.ranks.leads else []
     count = sum(shard["structures"] for shard in shards)
     if not count:
-        cause = f"{rejected[0].source}: {rejected[0].cause}" if rejected else "no XYZ records were found in it"
+        cause = f"{rejected[0].source}: {rejected[0].cause}" if rejected else KNOWN
         raise MolmillError(f"{settings['path']} holds no usable structure. {cause}")
     columns = {kind: sorted({name for shard in shards for name in shard["own"][kind]}) for kind in KINDS}
+    notes = _report_labels(context, labels, receipts, whole=options.stride == 1 and not settings["limit"])
     _give_all_columns(context, receipts, columns)
     return {
         "records": count + len(rejected),
@@ -64,14 +72,49 @@ def run(context: Context) -> Facts:
         "largest": max(shard["largest"] for shard in shards),
         "elements": dict(sum((Counter(shard["elements"]) for shard in shards), Counter())),
         "units": _units(shards),
+        "vectors": sorted({name for shard in shards for name in shard["vectors"]}),
+        "from_smiles": sum(shard["from_smiles"] for shard in shards),
+        "notes": notes,
         **columns,
     }
+
+
+def _content(batch: list[Numbered]) -> Any:
+    texts = (pickle.dumps(frame.known) if frame.known else frame.text.encode(errors="replace") for _, frame in batch)
+    heads = [(position, frame.source, frame.record, frame.layout, frame.atoms) for position, frame in batch]
+    return heads, xxhash.xxh3_128_hexdigest(b"\0".join(texts))
+
+
+def _kept(context: Context, shard: int, function: str, requests: Sequence[Any]) -> list[Any]:
+    """Run the chemistry as a task of its own, so that an edited label does not have geometries built anew."""
+    task = context.task(part(f"{STATE}/built/{function.partition(':')[2]}", shard, "json"), requests)
+
+    def work(_: None, path: Path) -> None:
+        results = isolated(function, requests)
+        path.write_text(json.dumps([found.cause if isinstance(found, Failure) else found for found in results]))
+
+    receipt = Receipt.find(task.path, task.key, verify=True) or context.perform(task, work)
+    return [Failure(found) if isinstance(found, str) else found for found in json.loads(receipt.read())]
+
+
+def _report_labels(context: Context, labels: Labels | None, receipts: list[Receipt], whole: bool) -> list[str]:
+    """List the table's unmatched and duplicate rows in a file, and return a sentence about each kind."""
+    leftovers = []
+    if labels and labels.key is not None:
+        used = context.ranks.deal(receipts, lambda receipt: lines_used(read_structures(receipt.read())))
+        leftovers = context.ranks.once(lambda: labels.leftovers(chain.from_iterable(used), whole))
+    if not labels or not leftovers:
+        context.ranks.once(lambda: discard(LABEL_FAULTS))
+        return []
+    task = context.task(LABEL_FAULTS, leftovers)
+    context.single("labels", task, lambda path: write_csv(path, ["line", "name", "fault"], leftovers))
+    return [f"{note}; see {LABEL_FAULTS}" for note in leftover_notes(labels.file, leftovers)]
 
 
 def _without_excluded(numbered: Iterator[Numbered], indices: set[int], rejected: list[Any]) -> Iterator[Numbered]:
     for position, frame in numbered:
         if indices and (qm9_index(frame) or position + 1) in indices:
-            rejected.append(Rejection(position, where(frame), "listed in data.exclude", wanted=True))
+            rejected.append(Rejection(position, frame.where, "listed in data.exclude", wanted=True))
         else:
             yield position, frame
 
@@ -95,19 +138,26 @@ def _describe(structures: Structures) -> Facts:
         return digest([a.tolist() if a.dtype == object else xxhash.xxh3_128_hexdigest(a.tobytes()) for a in arrays])
 
     s = structures
+    bonds = [
+        np.array([-1 if table is None else len(table) for table in s.bonds]),
+        *(b for b in s.bonds if b is not None),
+    ]
+    chemistry = s.charges, s.multiplicities, s.formal_charges, np.concatenate([table.ravel() for table in bonds])
     own = {kind: sorted(getattr(s, kind)) for kind in KINDS}
     return {
         "structures": len(s),
         "atoms": len(s.numbers),
         "largest": int(s.sizes.max(initial=0)),
         "elements": {str(number): int(count) for number, count in enumerate(np.bincount(s.numbers)) if count},
-        "geometry": fingerprint(s.ids, s.offsets, s.numbers, s.positions, s.charges, s.multiplicities, s.cells, s.pbc),
+        "geometry": fingerprint(s.ids, s.offsets, s.numbers, s.positions, s.cells, s.pbc, *chemistry),
         "values": {
             name: fingerprint(*(getattr(s, kind)[name] for kind in KINDS if name in own[kind]))
             for kind in KINDS
             for name in own[kind]
         },
         "units": s.units,
+        "vectors": sorted(s.vectors),
+        "from_smiles": sum(tag == BUILT for tag in s.tags.get("geometry", ())),
         "own": own,
         "columns": own,
     }

@@ -16,7 +16,7 @@ def write_rejected(context: Context, tracked: bool) -> None:
     if context.ranks.leads:
         manifests = context.plan.manifests(Path())
         others = [row for name, manifest in manifests.items() if name != context.job.id for row in manifest.rejected]
-        rows = sorted({(position, source, cause) for position, source, cause, _ in [*others, *context.rejected]})
+        rows = sorted({(position, source, cause) for position, source, cause, *_ in [*others, *context.rejected]})
 
     def write(path: Path) -> None:
         write_csv(

@@ -16,9 +16,10 @@ def run(context: Context) -> Facts:
     def work(index: int, path: Path) -> Facts:
         structures = load_shard(context, index)
         unnamed = np.full(len(structures), "", object)
-        bare = replace(structures, names=unnamed, fields={}, atom_fields={}, tags={}, units={})
+        bare = replace(structures, names=unnamed, fields={}, atom_fields={}, tags={}, units={}, vectors=frozenset())
         relaxed, causes = gaff_geometries(bare)
-        changed = bond_graph_keys(relaxed) != bond_graph_keys(bare.without(causes))
+        before, after = (bond_graph_keys(batch, own_bonds=False) for batch in (bare.without(causes), relaxed))
+        changed = before != after
         write_structures(path, replace(relaxed, fields={**relaxed.fields, "gaff_bonds_changed": changed.astype(float)}))
         return failures(structures, causes) | {
             "relaxed": len(relaxed),

@@ -2,17 +2,23 @@
 
 import os
 import re
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Collection, Sequence
+from dataclasses import asdict, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from molmill.errors import MolmillError, suggestion
 from molmill.formats.downloads import DATASETS, UNCHARACTERIZED, Download, cache, fetch
-from molmill.formats.reading import PARSERS, frames, input_files
-from molmill.formats.records import RecordError
+from molmill.formats.frames import frames, input_files, parse_frame
+from molmill.formats.labels import Labels
+from molmill.formats.options import ReadOptions
+from molmill.formats.reading import prepare
+from molmill.formats.spreadsheets import respellings, table_rows
+from molmill.formats.table import format_of
+from molmill.formats.xyz import qm9_index
 from molmill.models.kinds import KINDS, check_target
+from molmill.record import Record
 from molmill.storage.receipts import digest
 from molmill.study import Study
 
@@ -38,14 +44,31 @@ def fetch_missing(study: Study) -> None:
 
 def ingest_settings(study: Study) -> tuple[dict[str, Any], dict[str, Any]]:
     """The ingest job's settings, and what its key is made of: the files' names, sizes and times, not their place."""
-    data, files, exclude = study.data, [], []
+    data, reading, files, exclude = study.data, reading_options(study), [], []
     if not missing_downloads(study):
-        files = [(name, os.stat(file)) for name, file in input_files(data_path(study))]  # noqa: PTH116
+        files = input_files(data_path(study), reading) + [("labels", file) for file in [reading.labels] if file]
         exclude = sorted(data.exclude) if isinstance(data.exclude, list) else _excluded(study)
-    settings = {"limit": data.limit, "exclude": exclude, "units": data.units, "shard_atoms": data.shard_atoms}
+    settings = {"limit": data.limit, "exclude": exclude, "shard_atoms": data.shard_atoms}
     settings["seed"] = study.seed if data.limit else None
-    stamps = digest([(name, status.st_size, status.st_mtime_ns) for name, status in files])
-    return {**settings, "path": str(data_path(study))}, {**settings, "files": stamps}
+    stamps = digest([(name, (status := os.stat(file)).st_size, status.st_mtime_ns) for name, file in files])  # noqa: PTH116
+    options = asdict(reading) | {"types": {str(kind): symbol for kind, symbol in reading.type_symbols.items()}}
+    identity = {**settings, "reading": options | {"labels": None}, "files": stamps}
+    return {**settings, "reading": options, "path": str(data_path(study))}, identity
+
+
+def reading_options(study: Study) -> ReadOptions:
+    """The study's own, with a table's headers taking the case in which the study spells them."""
+    models = study.models.values()
+    names = [*(target for model in models for target in model.targets), *study.data.reading.units]
+    names += [field for split in (study.split, *(model.split for model in models)) if split and (field := split.field)]
+    return respelt(data_path(study), study.data.reading, names)
+
+
+def respelt(path: Path, options: ReadOptions, names: Collection[str]) -> ReadOptions:
+    entry = format_of(path.name, options)
+    tables = [options.labels, str(path) if entry and entry.table and path.is_file() else None]
+    header = [column for table in tables if table for column in next(table_rows(table))[1]]
+    return replace(options, rename=respellings(header, names) | options.rename)
 
 
 def _exclusion_file(study: Study) -> Path:
@@ -70,6 +93,7 @@ def check_fields(study: Study, models: Sequence[str]) -> None:
     """Look for the study's fields in the first records. What only a later one might settle is left to the jobs."""
     if missing_downloads(study):
         return
+    options = reading_options(study)
     wanted = [
         (f"models.{m}.targets", t, KINDS[study.models[m].kind].per_atom)
         for m in models
@@ -77,30 +101,46 @@ def check_fields(study: Study, models: Sequence[str]) -> None:
     ]
     wanted += [("screen.target", study.screen.target, True)] if study.screen.target else []
     splits = [(study.models[name].split or study.split).field for name in models]
-    named = [*(("data.units", name) for name in study.data.units), *(("split.field", f) for f in splits if f)]
-    fields: dict[str, Any] = {}
-    atom_fields: dict[str, Any] = {}
-    tags: dict[str, Any] = {}
-    seen, readable, atoms = 0, False, 0
-    for _, frame in islice(frames(data_path(study)), PEEK):
-        seen, atoms = seen + 1, atoms + frame.atoms
-        if atoms > 100 * PEEK:
-            return
-        with suppress(RecordError):
-            record = PARSERS[frame.layout](frame)
-            fields, atom_fields, tags = fields | record.fields, atom_fields | record.atom_fields, tags | record.tags
-            readable = True
-            if record.units:  # a published layout, whose records are all alike
-                break
-            if {name for _, name, *_ in [*wanted, *named]} <= {*fields, *atom_fields, *tags, "gasteiger"}:
-                break
-    known = [*fields, *atom_fields, *tags]
+    named = [*(("data.units", name) for name in options.units), *(("split.field", f) for f in splits if f)]
+    seen, whole = _first_fields(data_path(study), options, {entry[1] for entry in (*wanted, *named)})
+    if seen is None:
+        return
+    known = [*seen.fields, *seen.atom_fields, *seen.tags]
     for key, name in named:
-        if readable and name not in known:
+        if name not in (*known, *seen.vectors):
             raise MolmillError(f'{key}: the data has no field "{name}"{suggestion(name, known)}')
-    for key, target, per_atom in wanted if readable else ():
+    for key, target, per_atom in wanted:
         try:
-            check_target(target, per_atom, fields, atom_fields)
+            refuse_vector(target, seen.vectors, known)
+            check_target(target, per_atom, seen.fields, seen.atom_fields)
         except MolmillError as error:
-            if seen < PEEK or target.lower() in map(str.lower, known):
+            if whole or target.lower() in map(str.lower, (*known, *seen.vectors)):
                 raise MolmillError(f"{key}: {error}") from None
+
+
+def refuse_vector(target: str, vectors: Collection[str], fields: Collection[str]) -> None:
+    if target in vectors and target not in fields:
+        raise MolmillError(
+            f"{target} is a vector; a target has one number for each structure or each atom, "
+            "so store its length or a component as a field of its own"
+        )
+
+
+def _first_fields(path: Path, options: ReadOptions, sought: set[str]) -> tuple[Record | None, bool]:
+    """The first records' fields, merged into one record, and whether later records can have no others."""
+    labels, merged, atoms, count = Labels.load(path, options), None, 0, 0
+    for count, (position, frame) in enumerate(islice(frames(path, options), PEEK), 1):  # noqa: B007
+        if (atoms := atoms + frame.atoms) > 100 * PEEK:
+            return None, False
+        record, cause = parse_frame(frame, options)
+        if cause or prepare(record, position, options, labels):
+            continue
+        merged = merged or Record()
+        for kind in "fields", "atom_fields", "tags":
+            getattr(merged, kind).update(getattr(record, kind))
+        merged.vectors = tuple({*merged.vectors, *record.vectors})
+        if sought <= {*merged.fields, *merged.atom_fields, *merged.tags, *merged.vectors, "gasteiger"}:
+            break
+        if not labels and (frame.layout == "qm7b" or qm9_index(frame)):  # published, and alike throughout
+            break
+    return merged, count < PEEK

@@ -86,6 +86,8 @@ def write_structures(path: Path, structures: Structures) -> None:
         "multiplicity": as_arrow(structures.multiplicities),
         "cell": as_arrow(structures.cells),
         "pbc": as_arrow(structures.pbc),
+        "bonds": _bonds_column(structures),
+        "formal_charges": ragged(structures.formal_charges),
     }
     about: dict[str, Any] = {kind: {} for kind in KINDS}
     for kind in KINDS:
@@ -96,22 +98,39 @@ def write_structures(path: Path, structures: Structures) -> None:
             about[kind][name] = column
             nulls = None if kind == "tags" else np.isnan(values)
             columns[column] = ragged(values, nulls) if kind == "atom_fields" else as_arrow(values, nulls=nulls)
-    about["units"] = structures.units
+    about |= {"units": structures.units, "vectors": sorted(structures.vectors)}
     table = pa.Table.from_arrays(list(columns.values()), list(columns), metadata=metadata(about))
     pq.write_table(table, path, use_dictionary=False, write_page_checksum=True)
 
 
+def _bonds_column(structures: Structures) -> pa.Array:
+    """Each structure's bonds as one flat list of atom, atom, order; null where the input had none of its own."""
+    stated = [np.empty(0, np.int32) if bonds is None else bonds.ravel() for bonds in structures.bonds]
+    offsets = as_arrow(np.cumsum([0, *map(len, stated)], dtype=np.int32))
+    unstated = as_arrow(np.array([bonds is None for bonds in structures.bonds], bool))
+    values = as_arrow(np.concatenate([np.empty(0, np.int32), *stated], dtype=np.int32))
+    return pa.ListArray.from_arrays(offsets, values, mask=unstated)
+
+
 def read_structures(content: bytes) -> Structures:
-    table = pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False)
+    return structures_of(pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False))
+
+
+def structures_of(table: pa.Table) -> Structures:
     about = json.loads(table.schema.metadata[b"molmill"])
     names = {"ids": "structure", "names": "name", "charges": "charge", "cells": "cell", "pbc": "pbc"}
-    names["multiplicities"] = "multiplicity"
+    names |= {"multiplicities": "multiplicity", "formal_charges": "formal_charges"}
+    bonds = table["bonds"].combine_chunks()
+    ends, flat = as_numpy(bonds.offsets).tolist(), as_numpy(bonds.values)
+    stated = [row.is_valid for row in bonds] if bonds.null_count < len(bonds) else [False] * len(bonds)
     return Structures.from_arrays(
         sizes=as_numpy(table["atoms"]),
         **{name: as_numpy(table[name]).copy() for name in ("numbers", "positions")},  # numba wants them writable
         **{name: as_numpy(table[column]) for name, column in names.items()},
         **{kind: {name: as_numpy(table[column]) for name, column in about[kind].items()} for kind in KINDS},
+        bonds=[flat[ends[row] : ends[row + 1]].reshape(-1, 3) if has else None for row, has in enumerate(stated)],
         units=about["units"],
+        vectors=frozenset(about["vectors"]),
     )
 
 

@@ -1,19 +1,27 @@
 """A study's `data` section: what is read, and how."""
 
+from dataclasses import fields
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, create_model, model_validator
 
+from molmill.formats.options import DEFAULTS, ReadOptions
 from molmill.study.section import Count, Section
 
+_READING: dict[str, Any] = {
+    option.name: (option.type, getattr(DEFAULTS, option.name)) for option in fields(ReadOptions)
+}
+_Reading: Any = create_model("Reading", __base__=Section, **_READING)
 
-class Data(Section):
+
+class Data(_Reading):
+    """The keys here say which records a study takes. Those of `ReadOptions` say how they are read."""
+
     path: str | None = None
     dataset: Literal["qm9", "qm7b"] | None = None
     limit: Count | None = None
     exclude: str | list[Count] | None = None
-    units: dict[str, str] = {}
     max_rejected: float = Field(0.05, ge=0, le=1)
     shard_atoms: Count = 32768
 
@@ -21,7 +29,12 @@ class Data(Section):
     def _has_source(self) -> Self:
         if not self.path and not self.dataset:
             raise ValueError("give the path of the structures")
+        self.reading  # noqa: B018, as making them checks them
         return self
+
+    @property
+    def reading(self) -> ReadOptions:
+        return ReadOptions(**{key: getattr(self, key) for key in _READING})
 
     def anchored(self, folder: Path) -> Self:
         """With its paths absolute."""
@@ -35,4 +48,8 @@ class Data(Section):
 
 
 def is_path(key: str, value: object) -> bool:
-    return key in ("path", "exclude") and isinstance(value, str) and (key, value) != ("exclude", "uncharacterized")
+    return (
+        key in ("path", "exclude", "labels")
+        and isinstance(value, str)
+        and (key, value) != ("exclude", "uncharacterized")
+    )

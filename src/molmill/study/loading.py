@@ -1,6 +1,6 @@
 """From a YAML file and the command line's changes to a checked study."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +8,7 @@ import yaml
 from pydantic import ValidationError
 
 from molmill.errors import MolmillError
-from molmill.study.data import is_path
+from molmill.study.data import Data, is_path
 from molmill.study.schema import Study
 
 WORKFLOW = (Path(__file__).parents[1] / "workflow").resolve()
@@ -67,11 +67,19 @@ def build_study(
         key, equals, value = setting.partition("=")
         if not equals:
             raise MolmillError(f"--set {setting}: write KEY=VALUE, as in data.limit=5000")
-        _set(content, key, value if key == "data.path" else _parse(value, f"--set {setting}"))
+        _set(content, key, value if key in ("data.path", "data.labels") else _parse(value, f"--set {setting}"))
     if data is not None:
         _set(content, "data.path", str(data))
     study = _validate(content, name)
     return study.model_copy(update={"data": study.data.anchored(folder)})
+
+
+def data_section(source: Path, settings: Sequence[str]) -> Data:
+    """For a command that only reads: its input, with the keys that `--set data.KEY=VALUE` gives."""
+    for setting in settings:
+        if not setting.startswith("data."):
+            raise MolmillError(f"--set {setting}: here only the keys of data apply, as in data.stride=10")
+    return build_study({"descriptors": ["steinhardt"]}, "--set", Path(), settings, source).data
 
 
 def _set(content: dict[str, Any], key: str, value: Any) -> None:

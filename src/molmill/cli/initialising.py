@@ -1,0 +1,138 @@
+"""`init`: a commented study for an input."""
+
+import os
+import re
+import shlex
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from molmill.cli.inspecting import show_problems
+from molmill.errors import MolmillError, suggestion
+from molmill.formats.frames import input_files
+from molmill.formats.labels import Labels
+from molmill.formats.survey import Survey, survey
+from molmill.formats.table import KNOWN
+from molmill.formats.text import stem
+from molmill.stages.source import refuse_vector, respelt
+from molmill.storage.atomic import write_text
+from molmill.study.data import Data, is_path
+from molmill.study.loading import data_section
+
+ENOUGH_ATOMS = 500_000  # to look at
+FEW = 50  # structures
+# Numbers that say which record this is or how it was measured, and are not properties to learn.
+_BOOKKEEPING = re.compile(
+    r"(?i)(.*[_ ])?(index|idx|id|cid|step|timestep|time|frame|fold|split|occupancy|bfactor|masses|tags|move_mask)"
+    r"|(journal|cell|diffrn|exptl|refine|reflns|space_group|symmetry|cod|initial)_.*"
+)
+
+
+def write_study(source: Path, settings: list[str], targets: list[str], out: Path, force: bool) -> None:
+    if out.exists() and not force:
+        raise MolmillError(f"{out} exists; choose another --out, or replace it with --force")
+    data = data_section(source, settings)
+    if not data.reading.labels and (table := _table_beside(source, data)):
+        data = data.model_copy(update={"labels": str(table.absolute())})
+    found = survey(source, respelt(source, data.reading, targets), ENOUGH_ATOMS)
+    if not found.records:
+        raise MolmillError(f"{source}: no structures there; {KNOWN}")
+    if found.records - found.usable > data.max_rejected * found.records:
+        first = found.commonest_problems[0]
+        raise MolmillError(
+            f"{found.records - found.usable:,} of {found.records:,} records would be left out, such as {first.source}: "
+            f"{first.cause}. init takes such keys as --set data.KEY=VALUE"
+        )
+    targets = _chosen_targets(list(dict.fromkeys(targets)), found)
+    write_text(out, "\n".join(_lines(data, found, targets, out)) + "\n")
+    print(f"Wrote {out}, which learns {', '.join(targets)} from {_extent(found)}.")
+    if found.join:
+        print(f"Labels come from {Path(data.reading.labels or '').name}, joined by {found.join}.")
+    show_problems(found, sys.stdout)
+    if found.usable < FEW:
+        print(f"\nSo few structures make a poor model: {FEW} is about the least, and thousands are usual.")
+    print(f"\nNext: molmill run {shlex.quote(str(out))} --out results")
+
+
+def _table_beside(source: Path, data: Data) -> Path | None:
+    """A table that is named after the input, or the only one in the input's folder, if it joins."""
+    read = {Path(file).absolute() for _, file in input_files(source, data.reading)}
+    suffixes = (".csv", ".tsv", ".parquet")
+    beside = [source.parent / f"{name}{suffix}" for name in (source.name, stem(source.name)) for suffix in suffixes]
+    inside = [file for file in source.iterdir() if file.suffix in suffixes] if source.is_dir() else []
+    for table in [*beside, *(inside if len(inside) == 1 else ())]:
+        if table.is_file() and table.absolute() not in read:
+            try:
+                Labels.load(source, replace(data.reading, labels=str(table.absolute())))
+                return table
+            except MolmillError as error:
+                print(f"{table} is not taken for the labels: {error}", file=sys.stderr)
+    return None
+
+
+def _chosen_targets(targets: list[str], found: Survey) -> list[str]:
+    computed = [] if found.periodic else ["gasteiger"]
+    for target in targets:
+        refuse_vector(target, found.vectors, found.properties)
+        if target not in (known := [*found.properties, *computed]):
+            hint = "" if found.join else " (--labels TABLE joins a table of labels)"
+            raise MolmillError(f'--targets: the data has no numeric field "{target}"{suggestion(target, known)}{hint}')
+    varying = [name for name, about in found.properties.items() if about.minimum < about.maximum]
+    if chosen := targets or [name for name in varying if not _BOOKKEEPING.fullmatch(name)] or computed:
+        return chosen
+    raise MolmillError("it has no property to learn; give --labels TABLE, or use molmill featurize for descriptors")
+
+
+def _extent(found: Survey) -> str:
+    return f"{'' if found.whole else 'more than '}{found.usable:,} structures"
+
+
+def _lines(data: Data, found: Survey, targets: list[str], out: Path) -> list[str]:
+    given = {key: value for key, value in data if key != "path" and value != Data.model_fields[key].default}
+    given = {key: _relative(value, out) if is_path(key, value) else value for key, value in given.items()}
+    given |= {"join": found.join} if found.join else {}
+    lines = [
+        f"# A molmill study. Run it with: molmill run {_flow(out.name)} --out results",
+        "data:",
+        f"  path: {_flow(_relative(data.path or '', out))}  # {_extent(found)}; paths are relative to this file",
+        *(f"  {key}: {_flow(value)}" for key, value in given.items()),
+    ]
+    if found.from_smiles:
+        lines.append("  # Geometries are built from the bonds and relaxed with GAFF. Predictions will do the same.")
+    unknown = [name for name in targets if name in found.properties and not found.properties[name].unit]
+    if unknown and "units" not in given:
+        lines.append("  # The input states no unit for these. Energies in eV, hartree, kcal/mol or kJ/mol become eV:")
+        lines.append(f"  # units: {_flow(dict.fromkeys(unknown, 'UNIT'))}")
+    if "limit" not in given:
+        lines.append("  # limit: 1000  # a seeded random sample, for a first try")
+    lines += [
+        "seed: 0",
+        "# Conformers and duplicates of a molecule stay on one side. Or: {folds: 5}, {train: 5000}, {field: NAME}",
+        "split: {test: 0.2}",
+        "models:",
+        "  graph:  # its folder in the results",
+        "    kind: graph  # one network for targets of structures and of atoms",
+        f"    targets: {_flow(targets)}",
+        "    effort: standard  # quick, standard or best",
+    ]
+    if others := [name for name in found.properties if name not in targets]:
+        lines.append(f"    # Other numeric fields: {_flow(others)}")
+    return lines
+
+
+def _relative(path: str, out: Path) -> str:
+    """Relative if the data lies near the study, so that both can move together."""
+    relative = os.path.relpath(Path(path).parent.resolve() / Path(path).name, out.parent.resolve())
+    return path if relative.startswith("../../") else relative
+
+
+def _flow(value: Any) -> str:
+    """On one line of YAML, whatever the text in it."""
+    style = '"' if re.search(r"\\[nrxu]", repr(value)) else None
+    text = yaml.safe_dump(
+        [value], default_flow_style=True, default_style=style, width=1 << 30, allow_unicode=True, sort_keys=False
+    )
+    return text.strip()[1:-1]

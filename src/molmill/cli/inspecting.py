@@ -1,0 +1,69 @@
+"""`inspect`: what an input holds, and what would be left out."""
+
+import json
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from molmill.cli.summaries import print_table
+from molmill.elements import SYMBOLS
+from molmill.errors import MolmillError
+from molmill.formats.survey import Survey, survey
+from molmill.formats.table import KNOWN
+from molmill.study.loading import data_section
+
+_COUNTS = ("records", "structures", "usable", "atoms", "largest", "periodic", "charged", "from_smiles")
+
+
+def inspect_input(source: Path, settings: list[str], as_json: bool) -> None:
+    found = survey(source, data_section(source, settings).reading)
+    if found.structures and as_json:
+        print(json.dumps(_as_json(found), indent=2))
+    elif found.structures:
+        _show(found)
+    if not found.usable:
+        first = next(iter(found.commonest_problems), None)
+        raise MolmillError(f"{first.source}: {first.cause}" if first else f"{source}: no structures there; {KNOWN}")
+    show_problems(found, sys.stderr if as_json else sys.stdout)
+
+
+def show_problems(found: Survey, file: Any) -> None:
+    for problem in found.commonest_problems:
+        share = f"{problem.records:,} of {found.records:,} records"
+        print(f"\n{share} would be left out, such as {problem.source}: {problem.cause}", file=file)
+    for note in found.notes:
+        print(f"\n{note}", file=file)
+
+
+def _as_json(found: Survey) -> dict[str, Any]:
+    return {name: getattr(found, name) for name in _COUNTS} | {
+        "elements": {SYMBOLS[number]: count for number, count in sorted(found.elements.items())},
+        "properties": {name: asdict(about) for name, about in found.properties.items()},
+        "tags": sorted(found.tags),
+        "vectors": sorted(found.vectors),
+        "join": found.join,
+        "problems": [asdict(problem) for problem in found.commonest_problems],
+        "notes": found.notes,
+    }
+
+
+def _show(found: Survey) -> None:
+    kinds = {"periodic": found.periodic, "charged": found.charged, "built from SMILES or bonds": found.from_smiles}
+    extras = "".join(f"; {count:,} {kind}" for kind, count in kinds.items() if count)
+    print(f"{found.structures:,} structures with {found.atoms:,} atoms, at most {found.largest:,} in one{extras}")
+    print("Elements:", ", ".join(f"{SYMBOLS[number]} {count:,}" for number, count in sorted(found.elements.items())))
+    if found.join:
+        print("Labels are joined by", "order" if found.join == "order" else f'the column "{found.join}"')
+    rows = [
+        (name, about.per, f"{about.count:,}", f"{about.minimum:.6g}", f"{about.maximum:.6g}", about.unit or "unknown")
+        for name, about in found.properties.items()
+    ]
+    print()
+    if rows:
+        print_table(["property", "per", "values", "minimum", "maximum", "unit"], rows, right=[2, 3, 4])
+    else:
+        print("No numeric properties. --labels TABLE joins a table of them.")
+    for title, names in ("Text", found.tags), ("Vectors, which cannot be targets", found.vectors):
+        if names:
+            print(f"{title}: {', '.join(sorted(names))}")

@@ -1,0 +1,112 @@
+"""Formats that a library decodes while they are cut: ASE's databases and trajectories, and molmill's own shards."""
+
+import sqlite3
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import IO, Any
+
+from molmill.formats.options import ReadOptions
+from molmill.formats.records import Frame, check_count
+from molmill.formats.sources import on_disk
+from molmill.record import Record, RecordError
+from molmill.units import standard
+
+_PAGE = 500  # rows; ASE fetches all that a query selects at once
+
+
+def split_database(stream: IO[bytes], source: str, options: ReadOptions) -> Iterator[Frame]:
+    return _frames(stream, source, "an ASE database", _rows)
+
+
+def split_trajectory(stream: IO[bytes], source: str, options: ReadOptions) -> Iterator[Frame]:
+    return _frames(stream, source, "an ASE trajectory", _images)
+
+
+def split_shard(stream: IO[bytes], source: str, options: ReadOptions) -> Iterator[Frame]:
+    return _frames(stream, source, "a shard of structures", _shard)
+
+
+def parse(frame: Frame, record: Record, options: ReadOptions) -> None:
+    check_count(frame.atoms)
+    if not record.numbers.all():
+        raise RecordError(f"atom {record.numbers.argmin() + 1} has no element")
+
+
+def _frames(stream: IO[bytes], source: str, what: str, read: Callable[[Path], Iterator[Record]]) -> Iterator[Frame]:
+    with on_disk(stream) as path:
+        try:
+            for place, record in enumerate(read(path), 1):
+                yield Frame(source, place, "decoded", len(record.numbers), "", record)
+        except Exception as error:  # the libraries raise whatever a damaged file trips over
+            raise RecordError(f"it cannot be read as {what} from here on: {str(error)[:200]}") from error
+
+
+def _images(path: Path) -> Iterator[Record]:
+    from ase.io.trajectory import TrajectoryReader
+
+    with TrajectoryReader(path) as trajectory:
+        yield from map(Record.from_ase, trajectory)
+
+
+def _rows(path: Path) -> Iterator[Record]:
+    from ase.db import connect
+
+    with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as plain:
+        plain.execute("SELECT id FROM systems LIMIT 1")  # ASE would add its tables to any other database
+    database: Any = connect(path, type="db", use_lock_file=False)
+    per_atom, last = None, 0
+    while rows := list(database.select(f"id>{last}", sort="id", limit=_PAGE)):
+        if per_atom is None:
+            per_atom = _per_atom_keys(rows)
+        for row in rows:
+            atoms = row.toatoms()
+            atoms.info |= {**row.key_value_pairs, **{k: v for k, v in row.data.items() if k not in per_atom}}
+            atoms.arrays |= {key: value for key, value in row.data.items() if key in per_atom and _fits(value, row)}
+            yield _in_stated_units(Record.from_ase(atoms), database.metadata)
+        last = rows[-1].id
+
+
+def _per_atom_keys(rows: list[Any]) -> set[str]:
+    """The arrays in the rows' data whose length follows the number of atoms. In a triatomic, so would a dipole's."""
+    keys = {key for row in rows for key in row.data}
+    telling = any(row.natoms not in (1, 3) for row in rows)
+    return {key for key in keys if telling and all(_fits(row.data[key], row) for row in rows if key in row.data)}
+
+
+def _fits(value: Any, row: Any) -> bool:
+    return getattr(value, "shape", ())[:1] == (row.natoms,)
+
+
+def _in_stated_units(record: Record, metadata: dict[str, Any]) -> Record:
+    """SchNetPack's databases state their units."""
+    length = standard(metadata.get("_distance_unit") or "angstrom")[1]
+    record.positions, record.cell = record.positions * length, record.cell * length
+    for name, unit in metadata.get("_property_unit_dict", {}).items():
+        values: Any = record.fields if name in record.fields else record.atom_fields
+        if name in values and name not in record.units and isinstance(unit, str):
+            record.units[name], factor = standard(unit)
+            values[name] = values[name] * factor
+    return record
+
+
+def _shard(path: Path) -> Iterator[Record]:
+    import pyarrow.parquet as pq
+
+    from molmill.storage.shards import structures_of
+
+    if not is_shard(path):
+        raise ValueError("it is damaged or has no positions; the structures of a run are in its folder structures/")
+    with pq.ParquetFile(path, page_checksum_verification=True) as file:
+        yield from structures_of(file.read(use_threads=False)).records()
+
+
+def is_shard(path: Path) -> bool:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        schema = pq.read_schema(path)
+    except (pa.ArrowException, OSError):
+        return False
+    return b"molmill" in (schema.metadata or {}) and "positions" in schema.names

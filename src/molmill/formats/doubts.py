@@ -1,0 +1,182 @@
+"""Structures that are possible as numbers but would give a plausible wrong answer: drawings, bare skeletons, bohr.
+
+A screen over the whole batch finds the few suspects, and each of those is then examined alone.
+"""
+
+from collections.abc import Callable, Collection
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from molmill.elements import RADII, SYMBOLS
+from molmill.record import AROMATIC, Record
+from molmill.structures import Structures
+
+# A distance as a multiple of the two covalent radii's sum. Bonds lie from 0.77 (N2) to 1.24 (F2), and 1.89 times that
+# if their bohr are taken for Å.
+BONDED, SHORTEST, LONGEST, FAR = 1.15, 0.6, 1.35, 2.4
+PROBES = 24  # atoms of a suspect whose surroundings are examined
+_BONDING = np.isin(SYMBOLS, ["H", "B", "C", "N", "O", "F", "Si", "P", "S", "Cl", "Se", "Br", "I"])  # by atomic number
+_VALENCE = {6: 4, 7: 3, 8: 2}
+
+
+class Doubt(NamedTuple):
+    check: str  # one of the options' DOUBTS
+    cause: str
+
+
+def doubts(structures: Structures, drawn: np.ndarray, faulty: Collection[int], accepted: set[str]) -> dict[int, Doubt]:
+    """By index in the batch. `drawn` marks those whose file calls them 2D. The `faulty` can only be found flat."""
+    if not len(structures):
+        return {}
+    starts, numbers, sizes = structures.offsets[:-1], structures.numbers, structures.sizes
+    sound = ~np.isin(np.arange(len(structures)), list(faulty))
+    molecule = ~structures.pbc.any(axis=1)
+    with np.errstate(all="ignore"):
+        depth = np.maximum.reduceat(structures.positions, starts) - np.minimum.reduceat(structures.positions, starts)
+        nearest = _nearest_to_first_bonding_atom(structures)
+    hydrogens, carbons = (np.add.reduceat(numbers == z, starts, dtype=np.int64) for z in (1, 6))
+    stated = np.array([bonds is not None for bonds in structures.bonds])
+    flat = molecule & (sizes > 1) & (depth.min(axis=1) < 1e-4) & (depth.max(axis=1) < 1e6)
+    checks: list[tuple[str, np.ndarray, Callable[[Record], str | None]]] = [
+        ("flat", flat, _drawing),
+        ("bond_lengths", sound & (sizes > 2) & ((nearest < 0.7) | (nearest > LONGEST)), _other_unit),
+        ("no_hydrogens", sound & molecule & ((2 * hydrogens < carbons) | (stated & (hydrogens == 0))), _skeleton),
+    ]
+    found: dict[int, Doubt] = {}
+    for check, suspects, examine in checks:
+        rows = [] if check in accepted else [row for row in np.flatnonzero(suspects).tolist() if row not in found]
+        for row, record in zip(rows, structures[rows].records() if rows else (), strict=True):
+            record.drawn = bool(drawn[row])
+            if cause := examine(record):
+                found[row] = Doubt(check, f"{cause}; if it is meant so, set data.accept=[{check}]")
+    return found
+
+
+def _nearest_to_first_bonding_atom(structures: Structures) -> np.ndarray:
+    """For each structure, in covalent radii and without periodic images. It is 1 if no atom there must bond."""
+    starts, sizes, atoms = structures.offsets[:-1], structures.sizes, len(structures.numbers)
+    first = np.minimum.reduceat(np.where(_BONDING[structures.numbers], np.arange(atoms), atoms), starts)
+    probes, radii = np.where(first < atoms, first, starts), RADII[structures.numbers]
+    vectors = structures.positions - np.repeat(structures.positions[probes], sizes, axis=0)
+    squares = np.einsum("ij,ij->i", vectors, vectors) / (radii + np.repeat(radii[probes], sizes)) ** 2
+    squares[probes] = np.inf
+    return np.where(first < atoms, np.sqrt(np.minimum.reduceat(squares, starts)), 1)
+
+
+def _probes(among: np.ndarray) -> np.ndarray:
+    atoms = np.flatnonzero(among)
+    return atoms[:: -(-len(atoms) // PROBES) or 1]
+
+
+def _surroundings(record: Record, atom: int) -> tuple[np.ndarray, np.ndarray]:
+    """The distance from one atom to the nearest image of each other, in Å and in covalent radii."""
+    vectors = record.positions - record.positions[atom]
+    distances = np.linalg.norm(vectors, axis=1)
+    if len(cell := np.reshape(record.cell, (3, 3))[record.pbc]):
+        vectors = vectors - np.rint(vectors @ np.linalg.pinv(cell)) @ cell
+        distances = np.linalg.norm(vectors, axis=1)
+        near = np.flatnonzero(distances < 20)  # in a skewed cell, a neighbouring image can be nearer still
+        shifts = np.array(list(product((-1, 0, 1), repeat=len(cell)))) @ cell
+        distances[near] = np.linalg.norm(vectors[near, None] + shifts, axis=2).min(axis=1)
+    distances[atom] = np.inf
+    return distances, distances / (RADII[record.numbers] + RADII[record.numbers[atom]])
+
+
+def _other_unit(record: Record) -> str | None:
+    nearest = []
+    for atom in _probes(_BONDING[record.numbers]):
+        nearest.append(_surroundings(record, atom)[1].min())
+        if 0.7 < nearest[-1] < LONGEST and min(nearest) > SHORTEST:
+            return None
+    typical = float(np.median(nearest))
+    if typical < SHORTEST:
+        return f"its bonds are only {typical:.2f} times their usual length; check data.length_unit"
+    if min(nearest) > LONGEST and typical < FAR:
+        return (
+            f"its coordinates look like bohr: no atoms are bonded, and neighbours are {typical:.1f} times as far apart "
+            "as in Å. Set data.length_unit=bohr"
+        )
+    return None
+
+
+def _drawing(record: Record) -> str | None:
+    """A molecule in a coordinate plane may really be planar, so something else must show that it is a drawing."""
+    if not np.ptp(record.positions, axis=0).any():
+        sign = "all its atoms are at one point" if record.drawn or record.bonds is not None else None
+    else:
+        sign = "its file says so" if record.drawn else _signs_of_drawing(record)
+    cure = (
+        "Set data.rebuild=true to build a 3D geometry from its bonds" if record.bonds is not None else "Give it in 3D"
+    )
+    return sign and f"its coordinates are 2D ({sign}). {cure}"
+
+
+def _signs_of_drawing(record: Record) -> str | None:
+    numbers, pairs = record.numbers, []
+    for atom in _probes(_BONDING[numbers]):
+        ratios = _surroundings(record, atom)[1]
+        if record.bonds is None:  # a drawn C–H is as long as any other bond
+            hydrogen = (numbers == 1) != (numbers[atom] == 1)
+            partners = np.flatnonzero(_BONDING[numbers] & (ratios < np.where(hydrogen, 1.43, BONDED)))
+        else:
+            ends = record.bonds[(record.bonds[:, :2] == atom).any(axis=1), :2]
+            partners = ends[ends != atom]
+        if numbers[atom] in (6, 7) and _BONDING[numbers[partners]].sum() > 3:
+            return f"{SYMBOLS[numbers[atom]]} {atom + 1} and its four neighbours lie in a plane"
+        pairs += [(atom, partner) for partner in partners]
+    bonded = np.array(pairs, np.int64).reshape(-1, 2)
+    lengths = np.linalg.norm(record.positions[bonded[:, 0]] - record.positions[bonded[:, 1]], axis=1)
+    usual = RADII[numbers[bonded]].sum(axis=1)
+    if len(bonded) and np.ptp(lengths) < 0.002:
+        unlike = np.ptp(usual) > 0.2  # as C–H and C–C
+        on_a_grid = min(abs(lengths[0] - length) for length in (0.825, 1.0, 1.5)) < 2e-4  # the drawing programs' own
+        if unlike or (on_a_grid and record.bonds is not None and (numbers[bonded] > 1).all(axis=1).any()):
+            return f"all its bonds are {lengths[0]:.3g} Å long"
+    return None
+
+
+def _skeleton(record: Record) -> str | None:
+    """No carbon has a hydrogen, and atoms lack more bonds than the charge and the unpaired electrons account for."""
+    numbers = record.numbers
+    if record.bonds is not None and 1 not in numbers:
+        lacking = _lacking_by_bonds(record)
+    else:
+        lacking = {}
+        for atom in _probes(numbers == 6):
+            distances, ratios = _surroundings(record, atom)
+            partners = np.flatnonzero(ratios < BONDED)
+            if 1 in numbers[partners]:
+                return None
+            # Pauling's bond order: each 0.3 Å below a single bond's length multiplies it by e.
+            valence = np.exp((distances[partners] / ratios[partners] - distances[partners]) / 0.3).sum()
+            carbonyl = len(partners) == 1 and numbers[partners[0]] != 6 and valence > 2.3  # CO and isocyanides
+            if 0 < len(partners) < 4 and _BONDING[numbers[partners]].all() and valence < 3.35 and not carbonyl:
+                lacking[int(atom)] = round(4 - valence)
+        # Beside other hydrogens, one or two bare carbons are a carbene or an odd bond, not a convention.
+        if sum(lacking.values()) <= abs(record.charge) + 2 * (1 in numbers):
+            return None
+    if sum(lacking.values()) <= max(0, record.multiplicity - 1):
+        return None
+    atom = next(iter(lacking))
+    return (
+        f"its hydrogens seem to be missing: {SYMBOLS[numbers[atom]]} {atom + 1} has too few bonds. "
+        "Set data.add_hydrogens=true to add them"
+    )
+
+
+def _lacking_by_bonds(record: Record) -> dict[int, int]:
+    assert record.bonds is not None and record.formal_charges is not None
+    ends, orders = record.bonds[:, :2], np.where(record.bonds[:, 2] == AROMATIC, 1.5, record.bonds[:, 2])
+    valences = np.bincount(ends.ravel(), np.repeat(orders, 2), len(record.numbers))
+    on_metal = set(ends[~_BONDING[record.numbers[ends]].all(axis=1)].ravel().tolist())
+    lacking = {}
+    for atom, (number, charge) in enumerate(zip(record.numbers.tolist(), record.formal_charges.tolist(), strict=True)):
+        if number in _VALENCE and atom not in on_metal:
+            expected = _VALENCE[number] + (-abs(charge) if number == 6 else charge)
+            if (missing := int(expected - valences[atom])) > 0:
+                lacking[atom] = missing
+    unplaced = abs(record.charge - record.formal_charges.sum())
+    carbon_monoxide = sorted(record.numbers.tolist()) == [6, 8] and np.linalg.norm(np.ptp(record.positions, 0)) < 1.16
+    return {} if carbon_monoxide or sum(lacking.values()) <= unplaced else lacking

@@ -1,0 +1,105 @@
+"""From a path to frames, and from a frame to its record."""
+
+from collections.abc import Callable, Iterable, Iterator
+from copy import deepcopy
+from itertools import count
+from pathlib import Path
+from typing import IO
+
+from molmill.errors import MolmillError
+from molmill.formats.options import DEFAULTS, ReadOptions
+from molmill.formats.records import Frame, Numbered
+from molmill.formats.sources import ARCHIVES, DAMAGE, find_files, members, suffixes
+from molmill.formats.table import KNOWN, PARSERS, format_of
+from molmill.formats.text import stem
+from molmill.record import Record, RecordError
+
+
+def input_files(path: Path, options: ReadOptions = DEFAULTS) -> list[tuple[str, str]]:
+    """The files that reading `path` would open, as (name, path)."""
+
+    def readable(name: str) -> bool:
+        return bool(format_of(name, options)) or suffixes(name)[0] in ARCHIVES
+
+    files = [(name, file) for name, file in find_files(path, readable) if readable(name) and file != options.labels]
+    if not files:
+        raise MolmillError(f"{path}: no structure files there; {KNOWN}")
+    return [file for file in files if not _is_table(file[0], options)] or files
+
+
+def _is_table(name: str, options: ReadOptions) -> bool:
+    entry = format_of(name, options)
+    return entry is not None and entry.table and not options.format
+
+
+def frames(path: Path, options: ReadOptions = DEFAULTS) -> Iterator[Numbered]:
+    """The records that the stride takes. What cannot be read is never stepped over."""
+    positions = count()
+    for name, file in input_files(path, options):
+        try:
+            with open(file, "rb") as raw:  # noqa: PTH123, as a Path would double the cost of a tiny file
+                for frame in split_file(raw, name, options):
+                    if (position := next(positions)) % options.stride == 0 or frame.layout == "unreadable":
+                        yield position, frame
+        except DAMAGE as error:
+            raise MolmillError(f"{file}: cannot be read to its end ({error}); copy or download it again") from error
+
+
+def split_file(raw: IO[bytes], name: str, options: ReadOptions = DEFAULTS) -> Iterator[Frame]:
+    def wanted(member: str) -> bool:
+        return bool(format_of(member, options)) and (bool(options.smiles) or not _is_table(member, options))
+
+    for stream, source in members(raw, name, wanted):
+        entry, record = format_of(source, options), 0
+        assert entry
+        try:
+            for frame in entry.split(stream, source, options):
+                record = frame.record
+                yield frame
+            if not record:
+                raise RecordError("the file is empty, or holds no structure in the format that its name tells")
+        except RecordError as error:
+            yield Frame(source, record + 1, "unreadable", 0, str(error))
+
+
+def parse_frame(frame: Frame, options: ReadOptions) -> tuple[Record, str]:
+    """The record, and the cause if it is unusable. A file's first record is called after the file, if not otherwise."""
+    record, cause = deepcopy(frame.known) if frame.known else Record(), ""
+    try:
+        PARSERS[frame.layout](frame, record, options)
+    except RecordError as error:
+        cause = str(error)
+    if not record.name and frame.record == 1:
+        record.name = stem(frame.source)
+    record.tags["source"] = frame.where
+    return record, cause
+
+
+def shard_atoms(index: int, most: int) -> int:
+    """The atoms in shard `index`. The first shards are small, so that a small input has work for several ranks."""
+    return min(most, 4096 << min(index // 4, 30))
+
+
+def in_batches(numbered: Iterable[Numbered], atoms: Callable[[int], int]) -> Iterator[list[Numbered]]:
+    """Group frames so that batch k holds about `atoms(k)` atoms."""
+    batch: list[Numbered] = []
+    index, room = 0, atoms(0)
+    for item in numbered:
+        batch.append(item)
+        room -= max(1, item[1].atoms)
+        if room <= 0:
+            yield batch
+            index += 1
+            batch, room = [], atoms(index)
+    if batch:
+        yield batch
+
+
+def first_records(path: Path, options: ReadOptions, atoms: int = 200_000) -> Iterator[Record]:
+    """The records that parse, without labels or checks, until so many atoms have been seen."""
+    for _, frame in frames(path, options):
+        record, cause = parse_frame(frame, options)
+        if not cause:
+            yield record
+        if (atoms := atoms - max(10, frame.atoms)) < 0:
+            return

@@ -1,0 +1,128 @@
+"""A table of labels, and which of its rows belongs to which structure."""
+
+import math
+from array import array
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePath
+
+from molmill.errors import MolmillError
+from molmill.formats.frames import frames
+from molmill.formats.joining import choose_key, identifier, plain
+from molmill.formats.options import ReadOptions
+from molmill.formats.spreadsheets import table_rows
+from molmill.formats.text import MISSING, as_number, state_text
+from molmill.record import Record, RecordError
+from molmill.structures import Structures
+
+LINE = "label_line"  # the tag that says where in the table a structure's labels stand
+FAULTS = {
+    "unmatched": "no structure that was read has the name",
+    "duplicate": "an earlier row has the name",
+    "shared": "several structures have the name",
+}
+
+
+@dataclass
+class Labels:
+    """The whole table, as one number for each cell: an index of the size of the data's own fields."""
+
+    file: str
+    header: list[str]
+    key: int | None = None  # the column that names the structures; without one, row i belongs to record i
+    against: str = ""  # what of a structure that column holds: see `identifier`
+    lines: array = field(default_factory=lambda: array("q"))
+    numbers: dict[int, array] = field(default_factory=dict)  # by column; NaN where a cell has no number
+    words: dict[int, dict[int, str]] = field(default_factory=dict)  # by column and row: the cells with other text
+    rows: dict[str, int] = field(default_factory=dict)  # the first row with each name
+    repeats: list[tuple[str, int]] = field(default_factory=list)  # the name and row of each later one
+    conflicts: dict[str, int] = field(default_factory=dict)  # by name, a later row with other values
+
+    @classmethod
+    def load(cls, path: Path, options: ReadOptions) -> "Labels | None":
+        """The table of the options, if they name one, checked against the input at `path`."""
+        if not options.labels:
+            return None
+        rows = table_rows(options.labels)
+        labels = cls(PurePath(options.labels).name, next(rows)[1])
+        everything = replace(options, stride=1)
+        if options.join != "order":
+            labels.key, labels.against = choose_key(path, everything)
+        for line, cells in rows:
+            labels._add(line, cells)
+        if labels.key is None and (records := sum(1 for _ in frames(path, everything))) != len(labels.lines):
+            raise MolmillError(
+                f"{labels.file} has {len(labels.lines):,} rows for {records:,} structures, so they cannot be joined "
+                "by order; mend the table, or give it a column with the structures' names"
+            )
+        return labels
+
+    def _add(self, line: int, cells: list[str]) -> None:
+        row = len(self.lines)
+        self.lines.append(line)
+        for column, cell in enumerate(cells):
+            if self.header[column] and column != self.key:
+                value = as_number(cell)
+                self.numbers.setdefault(column, array("d")).append(math.nan if value is None else value)
+                if value is None and cell.lower() not in MISSING:
+                    self.words.setdefault(column, {})[row] = cell
+        if self.key is not None and (first := self.rows.setdefault(name := plain(cells[self.key]), row)) != row:
+            self.repeats.append((name, row))
+            if self._cells(first) != self._cells(row):
+                self.conflicts[name] = row
+
+    def _cells(self, row: int) -> list[str]:
+        return [self.words.get(column, {}).get(row) or repr(values[row]) for column, values in self.numbers.items()]
+
+    def attach(self, record: Record, position: int) -> None:
+        """Give a record its row's values, which replace fields of the same name, and the row's line as a tag."""
+        name = "" if self.key is None else identifier(record, self.against)
+        if (row := position if self.key is None else self.rows.get(name) if name else None) is None:
+            raise RecordError(f'{self.file} has no row whose {self.header[self.key or 0]} is "{name}"')
+        if name in self.conflicts:
+            first, second = self.lines[row], self.lines[self.conflicts[name]]
+            raise RecordError(f'{self.file} has duplicate rows for "{name}" that differ, in lines {first} and {second}')
+        record.tags[LINE] = str(self.lines[row])
+        for column, values in self.numbers.items():
+            key, words = self.header[column], self.words.get(column, {})
+            if key.lower() == "name":  # a structure keeps its own
+                continue
+            record.units.pop(key, None)
+            record.fields.pop(key, None)
+            textual = 2 * len(words) > len(values)
+            if row in words and not textual:
+                raise RecordError(f'{self.file}, line {self.lines[row]}: its {key} is "{words[row]}", not a number')
+            if row in words:
+                state_text(record, key, words[row])
+            elif not math.isnan(value := values[row]):
+                record.state(key, f"{value:.15g}" if textual else value)
+
+    def leftovers(self, taken: Iterable[int], whole: bool) -> list[tuple[int, str, str]]:
+        """The line, name and fault of each row to report, from the lines that structures have taken.
+
+        Unless the `whole` input was read, a row without a structure is no fault.
+        """
+        used = Counter(taken)
+        lines = {name: self.lines[row] for name, row in self.rows.items()}
+        found = [(self.lines[row], name, "duplicate") for name, row in self.repeats]
+        found += [(line, name, "unmatched") for name, line in lines.items() if whole and not used[line]]
+        return sorted(found + [(line, name, "shared") for name, line in lines.items() if used[line] > 1])
+
+    @property
+    def join(self) -> str:
+        return "order" if self.key is None else self.header[self.key]
+
+
+def lines_used(structures: Structures) -> list[int]:
+    return [int(line) for line in structures.tags.get(LINE, ())]
+
+
+def leftover_notes(file: str, leftovers: list[tuple[int, str, str]]) -> list[str]:
+    """A sentence for each kind of fault."""
+    notes = []
+    for fault, count in Counter(fault for _, _, fault in leftovers).items():
+        line, name, _ = next(row for row in leftovers if row[2] == fault)
+        rows = "rows" if count > 1 else "row"
+        notes.append(f'{file}: {count:,} {fault} {rows} ({FAULTS[fault]}), first "{name}" in line {line}')
+    return notes

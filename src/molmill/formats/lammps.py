@@ -1,0 +1,89 @@
+"""LAMMPS text dumps. ASE would take types for atomic numbers."""
+
+import re
+from collections.abc import Iterator
+from typing import IO
+
+import numpy as np
+
+from molmill.elements import NUMBERS
+from molmill.formats.options import ReadOptions
+from molmill.formats.records import Frame, check_count
+from molmill.formats.text import columns, elements, integer, marker, number, numbers, pieces
+from molmill.record import Record, RecordError
+
+_START = marker("ITEM: TIMESTEP")
+_COUNT = re.compile(r"ITEM: NUMBER OF ATOMS\s+([0-9]{1,15})")
+_POSITIONS = [[f"{axis}{form}" for axis in "xyz"] for form in ("", "u", "s", "su")]
+_VECTORS = {"forces": "f", "velocities": "v", "dipoles": "mu", "images": "i"}
+
+
+def split(stream: IO[bytes], source: str, options: ReadOptions) -> Iterator[Frame]:
+    for record, piece in enumerate(pieces(stream, _START)):
+        units = re.search(r"ITEM: UNITS\s+(\w+)", piece[:200])
+        if units and units[1] not in ("real", "metal") and options.length_unit == "angstrom":
+            raise RecordError(f"its lengths are in LAMMPS's {units[1]} units, not in Å; set data.length_unit")
+        if record:
+            yield Frame(source, record, "lammps", int(count[1]) if (count := _COUNT.search(piece)) else 0, piece)
+
+
+def parse(frame: Frame, record: Record, options: ReadOptions) -> None:
+    items = {}
+    for item in frame.text.split("ITEM: ")[1:]:
+        head, _, body = item.partition("\n")
+        first, *rest = head.split() or [""]
+        items[first] = rest, body
+    if missing := [name for name in ("TIMESTEP", "NUMBER", "BOX", "ATOMS") if name not in items]:
+        raise RecordError(f"truncated: it has no ITEM: {missing[0]}")
+    check_count(frame.atoms)
+    record.fields["timestep"] = number(items["TIMESTEP"][1])
+    cell, origin, record.pbc = _box(*items["BOX"])
+    record.cell = cell.ravel()
+
+    names, body = items["ATOMS"]
+    axes = next((axes for axes in _POSITIONS if set(axes) <= set(names)), None)
+    label = next((name for name in ("element", "type") if name in names), None)
+    if not axes or not label:
+        raise RecordError(f"it needs x, y, z and element or type among its columns: {' '.join(names)[:80]}")
+    label = "type" if options.types and "type" in names else label
+    vectors = {name: parts for name, start in _VECTORS.items() if set(parts := [start + a for a in "xyz"]) <= {*names}}
+    skipped = {"element", "type", "typelabel", *(name for parts in (*_POSITIONS, *vectors.values()) for name in parts)}
+    fields = [name for name in dict.fromkeys(names) if name not in skipped]
+    wanted = [names.index(name) for name in (*axes, *fields)]
+    values, labels = columns(body, frame.atoms, len(names), wanted, names.index(label))
+    record.atom_fields = dict(zip(fields, values[3:], strict=True))
+    # Each processor writes its own atoms, so their order changes from frame to frame.
+    order = np.argsort(record.atom_fields.pop("id", np.arange(frame.atoms)), kind="stable")
+    record.atom_fields = {name: column[order] for name, column in record.atom_fields.items()}
+    record.numbers = (elements(labels) if label == "element" else _by_type(np.asarray(labels), options))[order]
+    positions = values[:3].T[order]
+    record.positions = positions @ cell + origin if "s" in axes[0] else positions
+    record.vectors = tuple(vectors)
+
+
+def _by_type(types: np.ndarray, options: ReadOptions) -> np.ndarray:
+    distinct, places = np.unique(types, return_inverse=True)
+    kinds = [integer(word.decode("latin-1") if isinstance(word, bytes) else str(word), "a type") for word in distinct]
+    symbols = options.type_symbols
+    if unknown := sorted(set(kinds) - set(symbols)):
+        raise RecordError(
+            f"it does not say which element type {unknown[0]} is; list them by type, as in data.types=[O,H]"
+        )
+    return np.array([NUMBERS[symbols[kind]] for kind in kinds], np.uint8)[places]
+
+
+def _box(head: list[str], body: str) -> tuple[np.ndarray, np.ndarray, list[bool]]:
+    """The cell, its origin and its periodic axes. A tilted box is given by the bounds of the upright one around it."""
+    rows = [numbers(words) for line in body.split("\n") if (words := line.split())]
+    width = 4 if "abc" in head else 3 if "xy" in head else 2
+    if [len(row) for row in rows] != [width] * 3 or not (np.abs(rows) < 1e12).all():
+        raise RecordError(f"its BOX BOUNDS are not three lines of {width} numbers")
+    if len(flags := [word for word in head if re.fullmatch("[pfsm]{2}", word)]) != 3:
+        raise RecordError('its BOX BOUNDS do not say which axes are periodic; add "pp pp pp" if all are')
+    pbc, box = [flag == "pp" for flag in flags], np.array(rows)
+    if width == 4:
+        return box[:, :3], box[:, 3], pbc
+    xy, xz, yz = box[:, 2] if width == 3 else (0, 0, 0)
+    low = box[:, 0] - [min(0, xy, xz, xy + xz), min(0, yz), 0]
+    x, y, z = box[:, 1] - [max(0, xy, xz, xy + xz), max(0, yz), 0] - low
+    return np.array([[x, 0, 0], [xy, y, 0], [xz, yz, z]]), low, pbc

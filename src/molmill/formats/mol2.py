@@ -1,0 +1,82 @@
+"""Tripos mol2."""
+
+import re
+from collections.abc import Iterator
+from typing import IO
+
+import numpy as np
+
+from molmill.formats.options import ReadOptions
+from molmill.formats.records import Frame, check_count
+from molmill.formats.text import bond_table, elements, integer, marker, numbers, pieces, state_text
+from molmill.record import AROMATIC, Record, RecordError
+
+CHARGES = "partial_charge"  # the field that the charge column becomes
+PROPERTY = "##########"  # starts a comment "NAME: VALUE", as DOCK and Open Babel write them before a molecule
+_START = marker("@<TRIPOS>MOLECULE")
+_COUNTS = re.compile(r".*\n.*\n\s*([0-9]{1,9})")
+_ORDERS = {"1": 1, "2": 2, "3": 3, "am": 1, "ar": AROMATIC}
+_ROOM = 100_000_000  # characters in a record
+# GAFF's atom types, which antechamber writes in place of SYBYL's: "ca" is a carbon, and "os" an oxygen.
+_GAFF_TYPE = re.compile(r"(cl|br|[chnospfi])[a-z0-9+]?")
+
+
+def split(stream: IO[bytes], source: str, options: ReadOptions) -> Iterator[Frame]:
+    comments = ""
+    for record, piece in enumerate(pieces(stream, _START, lambda _: _ROOM)):
+        if record:
+            atoms = int(counts[1]) if (counts := _COUNTS.match(piece)) else 1
+            yield Frame(source, record, "mol2", atoms, comments + piece)
+        comments = "".join(re.findall(rf"(?m)^{PROPERTY}.*\n", piece)) if PROPERTY in piece else ""
+
+
+def parse(frame: Frame, record: Record, options: ReadOptions) -> None:
+    comments, *parts = frame.text.split("@<TRIPOS>")
+    sections = {lines[0].strip(): lines[1:] for lines in (part.split("\n") for part in parts)}
+    title, *header = sections.get("MOLECULE") or [""]
+    record.name = title.strip().strip("*")  # asterisks stand for no name
+    counts = [integer(word, "a count") for word in "".join(header[:1]).split()[:2]]
+    atoms, bonds = _rows(sections, "ATOM", 6), _rows(sections, "BOND", 4)
+    check_count(counts[0] if counts else 0)
+    if counts != [len(atoms), len(bonds)][: len(counts)]:
+        raise RecordError(f"truncated: it declares {counts} atoms and bonds, and has {len(atoms)} and {len(bonds)}")
+    record.numbers = elements([_symbol(row[5]) for row in atoms])
+    record.positions = np.array([numbers(row[2:5]) for row in atoms])
+    places = {row[0]: place for place, row in enumerate(atoms)}
+    orders = [_ORDERS.get(row[3].lower()) for row in bonds]
+    if bonds and None not in orders:  # with a bond of unknown order, all are perceived
+        rows = [(places.get(row[1], -1), places.get(row[2], -1), _ORDERS[row[3].lower()]) for row in bonds]
+        record.bonds = bond_table(rows, len(atoms))
+    record.formal_charges = _formal_charges(sections.get("UNITY_ATOM_ATTR", []), places, len(atoms))
+    record.charge = float(record.formal_charges.sum())
+    if "NO_CHARGES" not in "".join(header[1:3]).upper() and all(len(row) > 8 for row in atoms):
+        record.atom_fields[CHARGES], record.units[CHARGES] = np.array(numbers([row[8] for row in atoms])), "e"
+        if not record.formal_charges.any():
+            record.charge_from(record.atom_fields[CHARGES])
+    for line in comments.splitlines():
+        key, colon, value = line.removeprefix(PROPERTY).partition(":")
+        if colon and key.strip():
+            state_text(record, key.strip(), value.strip())
+
+
+def _rows(sections: dict[str, list[str]], name: str, width: int) -> list[list[str]]:
+    rows = [words for line in sections.get(name, []) if (words := line.split()) and not words[0].startswith("#")]
+    for place, row in enumerate(rows, 1):
+        if len(row) < width:
+            raise RecordError(f"truncated: {name.lower()} {place} has {len(row)} columns where {width} are expected")
+    return rows
+
+
+def _symbol(kind: str) -> str:
+    return gaff[1] if (gaff := _GAFF_TYPE.fullmatch(kind)) else kind.partition(".")[0]
+
+
+def _formal_charges(attributes: list[str], places: dict[str, int], atoms: int) -> np.ndarray:
+    """An atom's id and its number of attributes are followed by a line for each, such as "charge -1"."""
+    charges, atom = np.zeros(atoms, np.int8), None
+    for words in filter(None, map(str.split, attributes)):
+        if words[0] in places:
+            atom = places[words[0]]
+        elif words[0] == "charge" and atom is not None:
+            charges[atom] = np.clip(integer(words[-1], "a formal charge"), -15, 15)
+    return charges

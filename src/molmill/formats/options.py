@@ -1,0 +1,57 @@
+"""How an input is read. A study's `data` section, `molmill.read` and the commands all give this one object."""
+
+import os
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from molmill.elements import NUMBERS
+from molmill.errors import MolmillError, suggestion
+from molmill.units import standard
+
+DOUBTS = ("flat", "no_hydrogens", "bond_lengths")
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    format: str | None = None  # for files whose names do not tell
+    stride: int = 1  # take the first record and every so many after it
+    types: list[str] | dict[int, str] = field(default_factory=dict)  # the element of each LAMMPS type, from 1
+    length_unit: str = "angstrom"  # of coordinates and cells
+    smiles: str | None = None  # a table's column; the default is the one called smiles
+    labels: str | None = None  # the path of a table
+    join: str | None = None  # "order", or the column of `labels` that names the structures
+    rename: dict[str, str] = field(default_factory=dict)  # fields, from the input's name to the one to use
+    units: dict[str, str] = field(default_factory=dict)  # by field, after renaming
+    add_hydrogens: bool = False  # where they are missing, leaving the other atoms in place
+    rebuild: bool = False  # make every geometry anew from its bonds, as for SMILES
+    accept: list[str] = field(default_factory=list)  # the DOUBTS that are not to reject a structure
+
+    def __post_init__(self) -> None:
+        if type(self.stride) is not int or self.stride < 1:
+            raise MolmillError(f"stride is a whole number from 1, not {self.stride!r}")
+        if standard(self.length_unit)[0] != "Å":
+            raise MolmillError(f'length_unit is angstrom, bohr or nm, not "{self.length_unit}"')
+        if isinstance(self.accept, str) or isinstance(self.types, str):
+            raise MolmillError("accept and types are lists, as in accept=['flat'] and types=['O', 'H']")
+        for doubt in set(self.accept) - set(DOUBTS):
+            raise MolmillError(f'accept: there is no check "{doubt}"{suggestion(doubt, DOUBTS)}')
+        for symbol in set(self.type_symbols.values()) - set(NUMBERS):
+            raise MolmillError(f'types: "{symbol}" is not an element')
+        if self.join and not self.labels:
+            raise MolmillError("join needs labels, the table to join")
+
+    @classmethod
+    def of(cls, **given: Any) -> "ReadOptions":
+        """From a caller's keywords."""
+        known = [option.name for option in fields(cls)]
+        for key in set(given) - set(known):
+            raise MolmillError(f'unknown reading option "{key}"{suggestion(key, known)}')
+        return cls(**given | ({"labels": os.fspath(given["labels"])} if given.get("labels") else {}))
+
+    @property
+    def type_symbols(self) -> dict[int, str]:
+        pairs = self.types.items() if isinstance(self.types, dict) else enumerate(self.types, 1)
+        return {int(kind): str(symbol) for kind, symbol in pairs}
+
+
+DEFAULTS = ReadOptions()

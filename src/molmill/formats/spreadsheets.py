@@ -1,0 +1,150 @@
+"""Users' tables as rows of text: CSV and TSV as spreadsheets save them, and Parquet."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from itertools import chain, islice
+from pathlib import Path
+from typing import IO
+
+from molmill.errors import MolmillError
+from molmill.formats.sources import DAMAGE, members, on_disk, suffixes
+from molmill.formats.text import MAX_LINE, MISSING, as_number, lines
+from molmill.record import RecordError
+
+Row = tuple[int, list[str]]  # its 1-based line, and a cell for each column
+
+_LOOK = 1000  # lines, from which the delimiter, the header and the decimal mark are told
+_WITH_COMMA = re.compile(r"[-+−]?\d+,\d+(?:[eE][-+]?\d+)?")
+_WITH_POINT = re.compile(r"[-+−]?\d*\.\d+(?:[eE][-+]?\d+)?")
+_MAYBE_THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
+
+
+def read_table(stream: IO[bytes], source: str) -> Iterator[Row]:
+    """The header, then each row that is not empty, with decimal points in its numbers."""
+    rows = _parquet_rows(stream) if suffixes(source)[0] == ".parquet" else _text_rows(stream)
+    line, header = next(rows, (0, []))
+    if not header:
+        raise RecordError("the table is empty")
+    if twice := [name for name, count in Counter(header).items() if name and count > 1]:
+        raise RecordError(f'two columns are called "{twice[0]}"')
+    yield line, header
+    for line, cells in rows:
+        if any(cells[len(header) :]):
+            raise RecordError(f"line {line} has {len(cells)} cells, and the header has {len(header)}; quote its commas")
+        yield line, (cells + [""] * len(header))[: len(header)]
+
+
+def table_rows(file: str) -> Iterator[Row]:
+    """The header and the rows of a table, which may be compressed."""
+    if not Path(file).is_file():
+        raise MolmillError(f"data.labels: {file}: no such file")
+    try:
+        with Path(file).open("rb") as raw:
+            for stream, source in members(raw, Path(file).name, bool):
+                yield from read_table(stream, source)
+                return
+        raise RecordError("the archive is empty")
+    except (RecordError, *DAMAGE) as error:
+        raise MolmillError(f"{file}: {error}") from None
+
+
+def find_column(header: list[str], names: Iterable[str]) -> int | None:
+    """The first of `names` that the header has, in that spelling or else in another case."""
+    lower = [column.lower() for column in header]
+    for name in names:
+        if name in header or name.lower() in lower:
+            return header.index(name) if name in header else lower.index(name.lower())
+    return None
+
+
+def respellings(header: list[str], names: Collection[str]) -> dict[str, str]:
+    """For each column that is one of `names` in another case, that name. Of Homo and HOMO, neither is homo."""
+    matches = {name: [column for column in header if column.lower() == name.lower()] for name in names}
+    return {found[0]: name for name, found in matches.items() if len(found) == 1 and found[0] not in names}
+
+
+def _parquet_rows(stream: IO[bytes]) -> Iterator[Row]:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    with on_disk(stream) as path:
+        try:
+            with pq.ParquetFile(path, page_checksum_verification=True) as file:
+                yield 0, [name * (not name.startswith("__index_level")) for name in file.schema_arrow.names]
+                batches = file.iter_batches(4096, use_threads=False)
+                rows = (row for batch in batches for row in zip(*(c.to_pylist() for c in batch.columns), strict=True))
+                for line, row in enumerate(rows, 1):
+                    yield line, ["" if v is None else str(int(v) if isinstance(v, bool) else v) for v in row]
+        except (pa.ArrowException, OSError) as error:
+            raise RecordError(f"it cannot be read as Parquet: {error}") from error
+
+
+def _text_rows(stream: IO[bytes]) -> Iterator[Row]:
+    csv.field_size_limit(MAX_LINE)
+    text = (f"{line}\n" for line in lines(stream))
+    start = list(islice(text, _LOOK))
+    delimiter = max("\t;,|", key=lambda delimiter: _fit(list(_cells(start, delimiter))))
+    first = list(_cells(start, delimiter))
+    if not _fit(first):  # one column, whose commas can only be decimal
+        first = list(_cells(start, delimiter := "\t"))
+    if not first:
+        return
+    if (place := _header_place(first)) is None:
+        raise RecordError("it has no header; add a first row that names its columns")
+    commas = _has_decimal_commas([cell for _, cells in first[place + 1 :] for cell in cells], delimiter)
+    rows = islice(_cells(chain(start, text), delimiter), place, None)
+    yield next(rows)
+    for line, cells in rows:
+        yield line, [_with_point(cell, line, commas) if commas or "," in cell else cell for cell in cells]
+
+
+def _cells(text: Iterable[str], delimiter: str) -> Iterator[Row]:
+    reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True)
+    try:
+        for row in reader:
+            if any(cells := [cell.strip() for cell in row]):
+                yield reader.line_num, cells
+    except csv.Error as error:
+        raise RecordError(f"line {reader.line_num}: {error}") from None
+
+
+def _width(rows: list[Row]) -> int:
+    counts = Counter(len(cells) for _, cells in rows)
+    return max(counts, key=lambda width: (counts[width], width), default=0)
+
+
+def _fit(rows: list[Row]) -> int:
+    """How many rows a delimiter cuts alike, if that gives several columns and a header for them."""
+    width = _width(rows)
+    return sum(len(cells) == width for _, cells in rows) if width > 1 and _header_place(rows) is not None else 0
+
+
+def _header_place(rows: list[Row]) -> int | None:
+    """Of the rows above the first with a number, the fullest. Titles are short, and lie above it."""
+    width = _width(rows)
+    above: list[int] = []
+    for _, cells in rows[:20]:
+        numeric = [as_number(cell.replace(",", ".")) is not None or cell.lower() in MISSING for cell in cells if cell]
+        if len(cells) >= width and any(numeric) and (above or all(numeric)) and len(numeric) >= min(2, width):
+            break
+        above.append(len(set(filter(None, cells))) * (len(cells) >= width))
+    else:  # text throughout, as in a list of SMILES
+        return above.index(max(above))
+    return len(above) - 1 - above[::-1].index(max(above)) if any(above) else None
+
+
+def _has_decimal_commas(cells: list[str], delimiter: str) -> bool:
+    commas, points = ([cell for cell in cells if mark.fullmatch(cell)] for mark in (_WITH_COMMA, _WITH_POINT))
+    certain = not all(map(_MAYBE_THOUSANDS.fullmatch, commas))
+    return bool(commas) and not points and (certain or delimiter == ";")
+
+
+def _with_point(cell: str, line: int, commas: bool) -> str:
+    if (_WITH_POINT if commas else _WITH_COMMA).fullmatch(cell):
+        raise RecordError(
+            f'line {line}: "{cell}" could have a decimal mark or a thousands separator; '
+            "write all numbers with a decimal point and no separators"
+        )
+    return cell.replace(",", ".") if commas and _WITH_COMMA.fullmatch(cell) else cell

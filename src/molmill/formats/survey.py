@@ -1,0 +1,109 @@
+"""What an input holds, and what reading it would leave out. It streams, so its memory is that of one batch."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from molmill.chemistry.building import BUILT, without_embedding
+from molmill.formats.frames import frames, in_batches
+from molmill.formats.labels import LINE, Labels, leftover_notes, lines_used
+from molmill.formats.options import DOUBTS, ReadOptions
+from molmill.formats.reading import BATCH_ATOMS, parse_frames
+from molmill.formats.records import Rejection
+from molmill.structures import Structures
+
+MAX_PROBLEMS = 20  # kinds; further ones are counted with the last
+
+
+@dataclass
+class Property:
+    per: str  # structure or atom
+    unit: str | None = None
+    count: int = 0
+    minimum: float = np.inf
+    maximum: float = -np.inf
+
+
+@dataclass
+class Problem:
+    """The first of the records that are left out for one kind of cause."""
+
+    source: str
+    cause: str
+    records: int = 0
+
+
+@dataclass
+class Survey:
+    """All but `usable` count the structures that a check merely doubts too, so that they describe the file."""
+
+    records: int = 0
+    structures: int = 0
+    usable: int = 0
+    atoms: int = 0
+    largest: int = 0
+    periodic: int = 0
+    charged: int = 0
+    from_smiles: int = 0
+    elements: Counter[int] = field(default_factory=Counter)
+    properties: dict[str, Property] = field(default_factory=dict)
+    tags: set[str] = field(default_factory=set)
+    vectors: set[str] = field(default_factory=set)
+    problems: dict[str, Problem] = field(default_factory=dict)  # by their cause without its particulars
+    notes: list[str] = field(default_factory=list)
+    join: str | None = None  # how the labels are joined
+    whole: bool = True
+
+    def add(self, structures: Structures) -> None:
+        self.structures += len(structures)
+        self.atoms += len(structures.numbers)
+        self.largest = max(self.largest, int(structures.sizes.max(initial=0)))
+        self.periodic += int(structures.pbc.any(axis=1).sum())
+        self.charged += int(np.count_nonzero(structures.charges))
+        self.from_smiles += sum(tag == BUILT for tag in structures.tags.get("geometry", ()))
+        self.elements += Counter(dict(enumerate(np.bincount(structures.numbers).tolist())))
+        self.tags |= set(structures.tags) - {"source", LINE}
+        self.vectors |= structures.vectors
+        for per, columns in ("structure", structures.fields), ("atom", structures.atom_fields):
+            for name, column in columns.items():
+                if len(values := column[~np.isnan(column)]):
+                    seen = self.properties.setdefault(name, Property(per, structures.units.get(name)))
+                    if seen.per == per:
+                        seen.count += len(values)
+                        seen.minimum, seen.maximum = min(seen.minimum, values.min()), max(seen.maximum, values.max())
+
+    def reject(self, rejection: Rejection) -> None:
+        kind = re.sub(r"""[-+]?\d[\d.,]*|'[^']*'|"[^"]*"|\([^)]*\)|\b[A-Z][a-z]?\b""", "", rejection.cause)
+        if kind not in self.problems and len(self.problems) == MAX_PROBLEMS:
+            kind = next(reversed(self.problems))
+        self.problems.setdefault(kind, Problem(rejection.source, rejection.cause)).records += 1
+
+    @property
+    def commonest_problems(self) -> list[Problem]:
+        return sorted(self.problems.values(), key=lambda problem: -problem.records)
+
+
+def survey(path: Path, options: ReadOptions, enough_atoms: float = np.inf) -> Survey:
+    """Read the input, or its start. Geometries are not built, so a SMILES that cannot be embedded goes unnoticed."""
+    found, labels, lines = Survey(), Labels.load(path, options), []
+    lenient = replace(options, accept=list(DOUBTS), add_hydrogens=False)
+    for batch in in_batches(frames(path, options), lambda _: 4 * BATCH_ATOMS):
+        if found.atoms > enough_atoms:
+            found.whole = False
+            break
+        usable, rejected = parse_frames(batch, options, labels, without_embedding)
+        positions = {rejection.position for rejection in rejected}
+        doubted, _ = parse_frames([item for item in batch if item[0] in positions], lenient, labels, without_embedding)
+        found.records, found.usable = found.records + len(batch), found.usable + len(usable)
+        for structures in usable, doubted:
+            found.add(structures)
+            lines += lines_used(structures) if labels else []
+        for rejection in rejected:
+            found.reject(rejection)
+    if labels:
+        found.join = labels.join
+        found.notes = leftover_notes(labels.file, labels.leftovers(lines, found.whole and options.stride == 1))
+    return found

@@ -1,0 +1,184 @@
+"""What the text formats share: cutting a stream into records, and reading numbers, elements and columns."""
+
+import io
+import re
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import PurePath
+from typing import IO
+
+import numpy as np
+
+from molmill.elements import NUMBERS
+from molmill.record import STATE_KEYS, Record, RecordError
+
+MAX_LINE = 1_000_000  # characters
+MAX_RECORD = 500_000_000  # characters
+MISSING = frozenset(("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "--", "?"))
+_FORTRAN_EXPONENT = re.compile(r"(?<=[\d.])(?:\*\^|[dD])(?=[-+]?\d)")
+_LIST_OF_NUMBERS = re.compile(r"(?:_JSON)?[\s\[{(]*+(?:[-+.\d][-+.\deE]*+[\s,\[\]{}()]++)++[-+.\deE]*+")
+_MANY_ROWS = 64  # from here numpy's parser repays the cost of calling it
+
+
+def blocks(stream: IO[bytes]) -> Iterator[str]:
+    """The text in runs of whole lines, each of which ends in a line feed."""
+    text = io.TextIOWrapper(stream, encoding="utf-8-sig", errors="replace")
+    try:
+        while block := text.read(1 << 16):
+            if len(rest := text.readline(MAX_LINE)) == MAX_LINE:
+                raise RecordError(f"a line is longer than {MAX_LINE:,} characters, so the rest of the file is not read")
+            if "\0" in block[:8]:
+                raise RecordError("it is not text in UTF-8; save it in that encoding")
+            block += rest
+            yield block if block.endswith("\n") else block + "\n"
+    finally:
+        if not stream.closed:
+            text.detach()  # the stream is its opener's to close
+
+
+def lines(stream: IO[bytes]) -> Iterator[str]:
+    for block in blocks(stream):
+        yield from block[:-1].split("\n")
+
+
+def marker(line: str) -> re.Pattern[str]:
+    """For `pieces`: a pattern for the start of a line. The literal line feed is what makes the search quick."""
+    return re.compile(rf"\n(?={line})")
+
+
+def pieces(stream: IO[bytes], start: re.Pattern[str], room: Callable[[str], int] | None = None) -> Iterator[str]:
+    """Cut the text before each line that `start` marks. The first piece is what precedes the first such line.
+
+    `room` gives the most characters that a piece may have, from its beginning.
+    """
+    held: list[str] = []
+    length = 0
+    for block in blocks(stream):
+        first, *later = start.split("\n" + block)
+        held.append(first[1:] + "\n" * bool(later and first))
+        length += len(first)
+        if later:
+            yield "".join(held)
+            yield from (piece + "\n" for piece in later[:-1])
+            held, length = [later[-1]], len(later[-1])
+        elif length > (most := min(MAX_RECORD, room(held[0]) if room else MAX_RECORD)):
+            raise RecordError(f"a record is longer than {most:,} characters, so the rest of the file is not read")
+    yield "".join(held)
+
+
+def stem(source: str) -> str:
+    """A file's name without its format and compression."""
+    name = PurePath(source).name
+    return re.sub(r"(?i)(\.[a-z]\w*)?(\.gz|\.bz2|\.xz)?$", "", name, count=1).encode(errors="replace").decode()
+
+
+def as_number(word: str) -> float | None:
+    if "_" in word:  # Python would read 1_2 as twelve
+        return None
+    try:
+        return float(word)
+    except ValueError:
+        mended, changes = _FORTRAN_EXPONENT.subn("e", word.replace("−", "-"))
+        return as_number(mended) if changes or "−" in word else None
+
+
+def number(word: str) -> float:
+    if (value := as_number(word)) is None:
+        hint = "; write a decimal point, not a comma" if re.fullmatch(r"\s*[-+]?\d+,\d+\s*", word) else ""
+        raise RecordError(f"{word.strip()[:40]!r} is not a number{hint}")
+    return value
+
+
+def numbers(words: Sequence[str]) -> list[float]:
+    return list(map(number, words))
+
+
+def integer(word: str, what: str) -> int:
+    if not re.fullmatch(r"\s*[-+]?\d{1,9}\s*", word, re.ASCII):
+        raise RecordError(f"{what} is {word.strip()[:40]!r}, which is not a whole number")
+    return int(word)
+
+
+def elements(symbols: Sequence[str] | np.ndarray) -> np.ndarray:
+    """Atomic numbers, from symbols in any case or from atomic numbers."""
+    if isinstance(symbols, np.ndarray):
+        distinct, places = np.unique(symbols.astype("S8").view(np.uint64), return_inverse=True)
+        found = np.array([NUMBERS.get(word.decode("latin-1"), 0) for word in distinct.view("S8")], np.uint8)[places]
+        return found if found.all() else elements([word.decode("latin-1") for word in symbols])
+    try:
+        return np.frombuffer(bytes(map(NUMBERS.__getitem__, symbols)), np.uint8)
+    except KeyError as error:
+        word = error.args[0]
+        raise RecordError(f"unknown element {word[:20]!r} at atom {symbols.index(word) + 1}") from None
+
+
+def columns(
+    text: str, rows: int, width: int, wanted: Sequence[int], label: int | None = None, *, exact: bool = True
+) -> tuple[np.ndarray, Sequence[str] | np.ndarray]:
+    """From one line an atom: the `wanted` columns as (columns, rows) numbers, and the column `label` as words.
+
+    Unless `exact` is set, a line may have more than `width` columns.
+    """
+    try:
+        if rows >= _MANY_ROWS:
+            return _many_rows(text, rows, width if exact else max(width, _first_width(text)), wanted, label)
+        words = text.split()
+        if len(words) == rows * width and text.count("\n") == rows and "_" not in text:
+            values = [word for place in wanted for word in words[place::width]]
+            return np.array(values, float).reshape(-1, rows), () if label is None else words[label::width]
+    except ValueError:
+        pass  # the plain way below reads what these cannot, or finds the fault
+    table = [row for line in text.split("\n") if (row := line.split())]
+    if len(table) < rows:
+        raise RecordError(f"truncated: it declares {rows} atoms and has {len(table)}")
+    if len(table) > rows:
+        raise RecordError(f"it declares {rows} atoms, but more lines follow them: {' '.join(table[rows])[:40]!r}")
+    for atom, row in enumerate(table, 1):
+        if len(row) < width or (exact and len(row) > width):
+            state = "truncated: " if len(row) < width else ""
+            raise RecordError(f"{state}atom {atom} has {len(row)} columns where {width} are expected")
+    found = np.array([[number(row[place]) for row in table] for place in wanted])
+    return found, () if label is None else [row[label] for row in table]
+
+
+def _first_width(text: str) -> int:
+    return len(text[: text.find("\n")].split())
+
+
+def _many_rows(
+    text: str, rows: int, width: int, wanted: Sequence[int], label: int | None
+) -> tuple[np.ndarray, Sequence[str] | np.ndarray]:
+    if len(text) < rows * width or text.isspace():
+        raise ValueError
+    kinds = [(str(place), "f8" if place in wanted else "S8" if place == label else "S1") for place in range(width)]
+    table = np.loadtxt(text.split("\n"), np.dtype(kinds), comments=None, ndmin=1)
+    if len(table) != rows:
+        raise ValueError
+    return np.array([table[str(place)] for place in wanted]), () if label is None else table[str(label)]
+
+
+def state_text(record: Record, key: str, text: str) -> None:
+    """Take a value for the whole structure that is given as text: a number, a list of numbers, or anything else."""
+    value = as_number(text)
+    if value is not None and key.lower() not in STATE_KEYS:
+        record.fields[key] = value
+    elif key.lower() == "name":
+        record.name = text
+    elif text.lower() in MISSING:
+        return
+    elif value is not None or (value := as_number(text.rstrip(",;"))) is not None:
+        record.state(key, value)
+    elif re.fullmatch(r"[-+]?\d+,\d+", text):
+        number(text)  # refuses it: as a tag or a vector, the label would go missing unnoticed
+    elif _LIST_OF_NUMBERS.fullmatch(text) and key.lower() not in STATE_KEYS:
+        record.vectors += (key,)
+    else:
+        record.state(key, text)
+
+
+def bond_table(rows: Sequence[Sequence[int]], atoms: int) -> np.ndarray:
+    """`Record.bonds`, from rows of two 0-based atoms and an order."""
+    for place, (first, second, _) in enumerate(rows, 1):
+        if first == second or not (0 <= first < atoms and 0 <= second < atoms):
+            raise RecordError(f"bond {place} does not join two of its {atoms} atoms")
+    distinct = {(min(row[:2]), max(row[:2])): row for row in rows}
+    return np.array(list(distinct.values()), np.int32).reshape(-1, 3)

@@ -1,0 +1,113 @@
+"""One structure alone, as a reader fills it in and a writer takes it apart."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from molmill.errors import MolmillError
+
+if TYPE_CHECKING:
+    from ase import Atoms
+
+AROMATIC = 4  # as a bond order, the number that SDF uses
+CHARGE_KEYS = ("charge", "total_charge", "net_charge", "pubchem_total_charge")
+MULTIPLICITY_KEYS = ("multiplicity", "spin_multiplicity", "mult")
+STATE_KEYS = frozenset(("name", *CHARGE_KEYS, *MULTIPLICITY_KEYS))
+_CALCULATOR_UNITS = {"energy": "eV", "free_energy": "eV", "energies": "eV", "charges": "e"}
+_NO_NUMBERS, _NO_POSITIONS = np.empty(0, np.uint8), np.empty((0, 3))
+
+
+class RecordError(MolmillError):
+    """One record is unusable. The others are kept."""
+
+
+@dataclass(slots=True)
+class Record:
+    numbers: np.ndarray = field(default_factory=lambda: _NO_NUMBERS)
+    positions: np.ndarray = field(default_factory=lambda: _NO_POSITIONS)  # (atoms, 3), Å
+    name: str = ""
+    charge: float = 0.0
+    multiplicity: int = 0  # 0 where the input does not say
+    cell: Any = (0.0,) * 9
+    pbc: Any = (False,) * 3
+    bonds: np.ndarray | None = None  # (bonds, 3) int32: two 0-based atoms, and the order 1, 2, 3 or AROMATIC
+    formal_charges: np.ndarray | None = None
+    fields: dict[str, float] = field(default_factory=dict)
+    atom_fields: dict[str, np.ndarray] = field(default_factory=dict)
+    tags: dict[str, str] = field(default_factory=dict)
+    units: dict[str, str] = field(default_factory=dict)
+    vectors: tuple[str, ...] = ()
+    notation: str = ""  # a SMILES or a molfile: what a geometry can be built from, with its stereochemistry
+    drawn: bool = False  # its file calls the coordinates 2D
+
+    def state(self, key: str, value: float | str) -> None:
+        """Take a value that the input gives for the whole structure."""
+        if (lower := key.lower()) not in STATE_KEYS:
+            if isinstance(value, str):
+                self.tags[key] = value
+            else:
+                self.fields[key] = value
+        elif lower == "name":
+            self.name = value if isinstance(value, str) else f"{value:.15g}"
+        elif isinstance(value, str):
+            raise RecordError(f"its {key} is {value[:40]!r}, which is not a number")
+        elif lower in CHARGE_KEYS:
+            self.charge = value
+        elif value in range(1000):
+            self.multiplicity = int(value)
+        else:
+            raise RecordError(f"its {key} is {value:g}, where 1 is a singlet, 2 a doublet and so on")
+
+    def charge_from(self, partial: np.ndarray) -> None:
+        """Take the total charge from partial charges, if they add up to a whole number."""
+        if np.abs(partial).max(initial=0) < 100 and abs((total := float(partial.sum())) - round(total)) < 0.1:
+            self.charge = float(round(total))
+
+    @classmethod
+    def from_ase(cls, atoms: Atoms) -> Record:
+        numbers = np.where((atoms.numbers > 0) & (atoms.numbers <= 118), atoms.numbers, 0).astype(np.uint8)
+        record = cls(numbers, atoms.positions.copy(), cell=atoms.cell.array.flatten(), pbc=atoms.pbc.copy())
+        if "initial_charges" in atoms.arrays:  # ASE's own way to state a total charge
+            record.charge_from(atoms.arrays["initial_charges"])
+        results = getattr(atoms.calc, "results", {})
+        if results and atoms.calc.check_state(atoms):  # the atoms have moved since
+            results = {}
+        record.units = {name: unit for name, unit in _CALCULATOR_UNITS.items() if name in results}
+        columns = {name: values for name, values in atoms.arrays.items() if name not in ("numbers", "positions")}
+        columns |= {name: results[name] for name in ("charges", "energies", "magmoms") if name in results}
+        whole = {name: value for name, value in results.items() if name not in columns}
+        for name, values in columns.items():
+            if values.size != len(atoms):
+                record.vectors += (name,)
+            elif values.dtype.kind in "fiu":
+                record.atom_fields[name] = values.ravel().astype(np.float64)
+        for name, value in {**atoms.info, **whole}.items():
+            record._take(str(name), value)
+        return record
+
+    def _take(self, name: str, value: Any) -> None:
+        if isinstance(value, str):
+            self.state(name, value)
+            return
+        try:
+            values = np.asarray(value)
+        except ValueError:  # a ragged list
+            return
+        if values.dtype.kind not in "fiub":
+            return
+        if values.size == 1:
+            self.state(name, float(values.item()))
+        else:
+            self.vectors += (name,)
+
+    def to_ase(self) -> Atoms:
+        from ase import Atoms
+
+        atoms = Atoms(self.numbers, self.positions, cell=np.reshape(self.cell, (3, 3)), pbc=self.pbc)
+        stated = {key: value for key, value in (("name", self.name), ("multiplicity", self.multiplicity)) if value}
+        atoms.info.update({**self.fields, **self.tags, **stated, "charge": self.charge})
+        atoms.arrays.update({name: values.copy() for name, values in self.atom_fields.items()})
+        return atoms
