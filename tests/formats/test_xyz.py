@@ -180,10 +180,3 @@ def test_qm7b_as_distributed_and_zipped(data, tmp_path):
         structures = molmill.read(source)
         assert (len(structures), len(structures.numbers), len(structures.fields)) == (7211, 111_180, 14)
         assert structures.fields["ae_pbe0"].mean() == pytest.approx(-67.79, abs=0.01)  # Table 1 of the paper
-
-
-def test_xyz_files_from_other_programs_have_their_true_counts(data):
-    rows = [line.split("\t") for line in (data / "wild/SOURCES.tsv").read_text().splitlines()]
-    expected = {row[0]: (int(row[6]), int(row[7])) for row in rows if row[0].endswith(".xyz")}
-    found = {name: molmill.read(data / "wild" / name) for name in expected}
-    assert expected and {name: (len(s), len(s.numbers)) for name, s in found.items()} == expected

@@ -102,7 +102,7 @@ def check_fields(study: Study, models: Sequence[str]) -> None:
     wanted += [("screen.target", study.screen.target, True)] if study.screen.target else []
     splits = [(study.models[name].split or study.split).field for name in models]
     named = [*(("data.units", name) for name in options.units), *(("split.field", f) for f in splits if f)]
-    seen, whole = _first_fields(data_path(study), options, {entry[1] for entry in (*wanted, *named)})
+    seen, whole = _first_fields(data_path(study), options, {w[1] for w in wanted} | {n[1] for n in named})
     if seen is None:
         return
     known = [*seen.fields, *seen.atom_fields, *seen.tags]

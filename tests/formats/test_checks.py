@@ -1,0 +1,132 @@
+import io
+
+import ase.io
+import numpy as np
+import pytest
+from ase import Atoms
+from ase.build import bulk, graphene, molecule
+from ase.cluster import Icosahedron
+from ase.collections import g2
+from ase.data import covalent_radii
+from ase.neighborlist import neighbor_list
+from ase.units import Bohr
+from inputs import embedded, parsed, saved, sdf_text
+from openbabel import pybel
+from rdkit import Chem
+from rdkit.Chem import AllChem
+
+import molmill
+from molmill import MolmillError, Structures
+from molmill.elements import RADII
+from molmill.formats.checks import CLOSEST, faults
+
+
+def as_xyz(images):
+    ase.io.write(text := io.StringIO(), images, "extxyz")
+    return text.getvalue()
+
+
+def drawn(smiles, hydrogens=True):
+    mol = Chem.MolFromSmiles(smiles)
+    mol = Chem.AddHs(mol) if hydrogens else mol
+    AllChem.Compute2DCoords(mol)
+    return mol
+
+
+def test_the_radii_are_ases():
+    np.testing.assert_array_equal(RADII, covalent_radii)
+
+
+def test_coincident_atoms_are_those_that_ase_finds_also_across_faces():
+    random = np.random.default_rng(0)
+    images = []
+    for _ in range(150):
+        cell = np.diag(random.uniform(1.5, 3, 3)) + np.tril(random.uniform(-1, 1, (3, 3)), -1)
+        images.append(Atoms("He6", random.uniform(-1, 1, (6, 3)), cell=cell, pbc=random.random(3) < 0.7))
+    expected = {index for index, atoms in enumerate(images) if len(neighbor_list("i", atoms, CLOSEST))}
+    assert 15 < len(expected) < 100 and set(faults(Structures.from_ase(images))) == expected
+
+
+def test_real_structures_raise_no_doubt(tmp_path):
+    images = [
+        *g2,
+        molecule("C60"),
+        molecule("biphenyl"),
+        Icosahedron("Cu", 2),
+        Icosahedron("Ar", 2),
+        graphene(vacuum=6),
+    ]
+    images += [bulk(symbol) for symbol in ("C", "Si", "Ar", "Fe", "Cs")] + [bulk("NaCl", "rocksalt", 5.64).repeat(2)]
+    images += [Atoms("NaClNa", [[0, 0, 0], [2.5, 0, 0], [5, 0, 0]]), Atoms("H2", [[0, 0, 0], [1.4, 0, 0]])]
+    structures, rejected = parsed(tmp_path, "a.xyz", as_xyz(images))
+    assert not rejected and len(structures) == len(images)
+    bare = [
+        "O=C=O",
+        "FC(F)(F)F",
+        "N#CC#N",
+        "[C-]#[O+]",
+        "Clc1c(Cl)c(Cl)c(Cl)c(Cl)c1Cl",
+        "[O-]C([O-])=O",
+        "O=[N+]([O-])[O-]",
+    ]
+    assert not parsed(tmp_path, "a.sdf", sdf_text(*map(embedded, bare)))[1]
+
+
+@pytest.mark.parametrize("smiles", ["c1ccccc1", "CCO", "C", "O", "C=O"])
+def test_a_drawing_is_caught(tmp_path, smiles):
+    babel = pybel.readstring("smi", smiles)
+    babel.addh()
+    babel.make2D()
+    texts = [("a.sdf", sdf_text(drawn(smiles))), ("a.sdf", babel.write("sdf"))]
+    if smiles != "O":  # which, without its header, is a water with long bonds
+        texts += [("a.sdf", sdf_text(drawn(smiles)).replace("2D", "3D")), ("a.xyz", Chem.MolToXYZBlock(drawn(smiles)))]
+    for name, text in texts:
+        _, [rejection] = parsed(tmp_path, name, text)
+        assert "are 2D" in rejection.cause and ("data.rebuild" in rejection.cause) == (name == "a.sdf")
+
+
+def test_a_drawing_is_rebuilt_with_its_wedges(tmp_path):
+    path = saved(
+        tmp_path, "a.sdf", sdf_text(*(drawn(s, hydrogens=False) for s in ("N[C@@H](C)C(=O)O", "N[C@H](C)C(=O)O")))
+    )
+    with pytest.raises(MolmillError, match="are 2D"):
+        molmill.read(path, add_hydrogens=True)
+    built = molmill.read(path, rebuild=True)
+    hands = [np.linalg.det(s.positions[[0, 2, 3]] - s.positions[1]) for s in built]
+    assert list(built.sizes) == [13, 13] and hands[0] * hands[1] < -4 and set(built.tags["geometry"]) == {"smiles"}
+
+
+def test_stripped_hydrogens_are_caught_and_added_where_they_were(tmp_path, sample):
+    skeletons = [atoms[atoms.numbers > 1] for atoms in sample[:300].to_ase()]
+    assert not len(parsed(tmp_path, "a.xyz", as_xyz(skeletons))[0])
+    mol = embedded("OCc1ccccc1")
+    AllChem.MMFFOptimizeMolecule(mol)
+    polar = Chem.RWMol(mol)
+    for atom in range(mol.GetNumAtoms() - 1, 8, -1):
+        polar.RemoveAtom(atom)
+    bare = Chem.RemoveHs(mol)
+    for name, text in {
+        "a.sdf": sdf_text(bare),
+        "a.xyz": Chem.MolToXYZBlock(bare),
+        "b.xyz": Chem.MolToXYZBlock(polar),
+    }.items():
+        with pytest.raises(MolmillError, match=r"data\.add_hydrogens"):
+            molmill.read(saved(tmp_path, name, text))
+    whole = molmill.read(tmp_path / "[ab].*", add_hydrogens=True)
+    assert list(whole.sizes) == [16] * 3
+    for structure in whole:
+        moved = np.linalg.norm(structure.positions[:, None] - mol.GetConformer().GetPositions(), axis=2).min(axis=0)
+        assert moved[:8].max() < 1e-3 and moved[9:].max() < 0.1  # the hydroxyl's can turn
+
+
+def test_bohr_is_caught_and_converted(tmp_path, sample):
+    images = [*sample[:200].to_ase(), molecule("H2O"), molecule("CO2"), molecule("C6H6"), bulk("Si", cubic=True)]
+    in_bohr = [Atoms(a.numbers, a.positions / Bohr, cell=a.cell / Bohr, pbc=a.pbc) for a in images]
+    structures, rejected = parsed(tmp_path, "a.xyz", as_xyz(in_bohr))
+    assert not len(structures) and all("data.length_unit=bohr" in rejection.cause for rejection in rejected)
+    converted, expected = molmill.read(tmp_path / "a.xyz", length_unit="bohr"), Structures.from_ase(images)
+    np.testing.assert_allclose(converted.positions, expected.positions, atol=1e-6)
+    np.testing.assert_allclose(converted.cells, expected.cells, atol=1e-6)
+    assert len(molmill.read(tmp_path / "a.xyz", accept=["bond_lengths"])) == len(images)
+    with pytest.raises(MolmillError, match="times their usual length"):
+        molmill.read(saved(tmp_path, "b.xyz", as_xyz(images[:1])), length_unit="bohr")

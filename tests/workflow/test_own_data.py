@@ -1,0 +1,101 @@
+import json
+import shutil
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import yaml
+from inputs import WATER, embedded, saved, sdf_text
+from rdkit import Chem
+from runs import made, molmill_ok, write_study
+
+import molmill
+from molmill import MolmillError
+from molmill.cli.main import main
+from molmill.cli.running import Request
+from molmill.study import build_study
+
+SMILES = ["C", "CC", "CCO", "CC=O", "CCN", "C1CC1"]
+TABLE = "Run 7\nname;HOMO;lumo\n" + "".join(f"m{n};-0,{n}5;{n}\n" for n in reversed(range(6)))
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    """Run a command in this process, beside an SDF and its labels. Gives its error, if any, and its output."""
+    monkeypatch.chdir(tmp_path)
+    mols = [embedded(smiles, f"m{n}", forces="1 2 3", index=n) for n, smiles in enumerate(SMILES)]
+    saved(tmp_path, "my: mols.sdf", sdf_text(*mols))
+    saved(tmp_path, "bare.sdf", sdf_text(*map(Chem.RemoveHs, mols), embedded("O=C=O")))
+    saved(tmp_path, "my: mols.sdf.csv", TABLE)
+
+    def command(*words):
+        monkeypatch.setattr(sys, "argv", ["molmill", *words])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return ended.value.code, capsys.readouterr().out
+
+    return command
+
+
+def test_inspect_counts_and_names_what_would_be_left_out(command, tmp_path):
+    found = json.loads(command("inspect", "my: mols.sdf", "--json", "--labels", "my: mols.sdf.csv")[1])
+    assert (found["structures"], found["atoms"], found["elements"]) == (6, 48, {"H": 33, "C": 12, "N": 1, "O": 2})
+    assert found["properties"]["lumo"] == {"per": "structure", "unit": None, "count": 6, "minimum": 0, "maximum": 5}
+    assert found["vectors"] == ["forces"] and found["join"] == "name" and not found["problems"]
+    error, output = command("inspect", "bare.sdf")
+    assert not error and "7 structures with 18 atoms" in output and "6 of 7 records would be left out" in output
+    saved(tmp_path, "a.smi", "\n".join(SMILES))
+    assert json.loads(command("inspect", "a.smi", "--json", "--set", "data.stride=2")[1])["atoms"] == 5 + 9 + 10
+    assert "no table" not in (error := command("inspect", "my: mols.sdf.csv")[0]) and "belongs in data.labels" in error
+
+
+def test_init_finds_the_labels_and_writes_a_study_whose_targets_exist(command, tmp_path):
+    assert not command("init", "my: mols.sdf", "--targets", "homo", "lumo", "--out", "studies/a.yaml")[0]
+    study = yaml.safe_load((tmp_path / "studies/a.yaml").read_text())
+    assert study["data"] == {"path": "../my: mols.sdf", "labels": "../my: mols.sdf.csv", "join": "name"}
+    assert study["models"]["graph"] == {"kind": "graph", "targets": ["homo", "lumo"], "effort": "standard"}
+    study["models"]["graph"] = {"kind": "coulomb", "targets": ["homo", "lumo"]}
+    plan = Request(build_study(study, "a", tmp_path / "studies"), tmp_path / "out", None, [], False).plan()
+    assert plan.jobs["ingest/structures"].settings["reading"]["rename"] == {"HOMO": "homo"}
+    study["models"]["graph"]["targets"] = ["forces"]
+    with pytest.raises(MolmillError, match="forces is a vector"):
+        Request(build_study(study, "a", tmp_path / "studies"), tmp_path / "out", None, [], False).plan()
+    assert "learns HOMO, lumo from 6" in command("init", "my: mols.sdf")[1]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["my: mols.sdf", "--out", "bare.sdf"], "bare.sdf exists"),
+        (["--targets", "homo", "forces", "my: mols.sdf"], "forces is a vector"),
+        (["my: mols.sdf", "--targets", "lumoo"], 'did you mean "lumo"'),
+        (["bare.sdf"], "data.add_hydrogens=true"),
+        (["bare.sdf", "--set", "data.strid=2"], 'did you mean "stride"'),
+        (["bare.sdf", "--set", "data.accept=[2d]"], "flat, no_hydrogens"),
+    ],
+)
+def test_init_writes_no_study_that_would_not_run(command, tmp_path, words, message):
+    assert message in command("init", *words)[0] and not (tmp_path / "study.yaml").exists()
+
+
+def test_an_unknown_keyword_is_an_error(tmp_path):
+    with pytest.raises(MolmillError, match='did you mean "stride"'):
+        molmill.read(saved(tmp_path, "a.xyz", WATER), strides=2)
+
+
+def test_an_edited_label_builds_and_featurizes_nothing_anew(tmp_path):
+    saved(tmp_path, "in.smi", "".join(f"{smiles} m{n}\n" for n, smiles in enumerate(SMILES)))
+    saved(tmp_path, "labels.csv", TABLE + "m9;1;1\n")
+    data = {"path": "in.smi", "labels": "labels.csv", "shard_atoms": 12}
+    study, out = write_study(tmp_path, {"data": data, "descriptors": ["coulomb"]}), tmp_path / "out"
+    molmill_ok("run", study, "--out", out, "--ranks", 2)
+    assert pd.read_csv(out / "label_faults.csv").values.tolist() == [[9, "m9", "unmatched"]]
+    alone = molmill.read(tmp_path / "in.smi")
+    np.testing.assert_array_equal(molmill.read(out / "structures").positions, alone.positions)
+
+    shutil.rmtree(out / "logs")
+    saved(tmp_path, "labels.csv", TABLE.replace("-0,35", "-7,5"))
+    molmill_ok("run", study, "--out", out, "--ranks", 1)
+    assert {path.partition("/")[0] for _, path in made(out)} == {"structures"}
+    assert pd.read_parquet(out / "structures")["HOMO"][3] == -7.5 and not (out / "label_faults.csv").exists()
