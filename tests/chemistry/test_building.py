@@ -39,11 +39,11 @@ def test_geometries_have_their_stereochemistry_and_are_minima_of_gaff(built):
 
 
 def test_a_geometry_depends_on_nothing_but_its_smiles_and_bad_ones_have_causes(built, tmp_path):
-    lines = ["C1CC ring", *SMILES[::-1], "[Na+].[Cl-] table salt", "C(C)(C)(C)(C)C"]
+    lines = ["C1CC ring", *SMILES[::-1], "[Na+].[Cl-] table salt", "C[Si](C)(C)C TMS", "C(C)(C)(C)(C)C"]
     structures, rejected = parsed(tmp_path, "a.smi", "\n".join(lines))
     np.testing.assert_array_equal(structures[::-1].positions, built.positions)
-    assert [rejection.name for rejection in rejected] == ["ring", "table salt", lines[-1]]
-    for rejection, cause in zip(rejected, ["unclosed ring", "2 separate parts", "valence"], strict=True):
+    assert [rejection.name for rejection in rejected] == ["ring", "table salt", "TMS", lines[-1]]
+    for rejection, cause in zip(rejected, ["unclosed ring", "2 separate parts", "C–Si bond", "valence"], strict=True):
         assert cause in rejection.cause
 
 

@@ -98,7 +98,8 @@ def test_a_drawing_is_rebuilt_with_its_wedges(tmp_path):
 
 def test_stripped_hydrogens_are_caught_and_added_where_they_were(tmp_path, sample):
     skeletons = [atoms[atoms.numbers > 1] for atoms in sample[:300].to_ase()]
-    assert not len(parsed(tmp_path, "a.xyz", as_xyz(skeletons))[0])
+    passed = parsed(tmp_path, "a.xyz", as_xyz(skeletons))[0].tags["smiles"]  # only carbons tell, in coordinates alone
+    assert not any(Chem.MolFromSmiles(smiles).HasSubstructMatch(Chem.MolFromSmarts("[#6;!H0]")) for smiles in passed)
     mol = embedded("OCc1ccccc1")
     AllChem.MMFFOptimizeMolecule(mol)
     polar = Chem.RWMol(mol)

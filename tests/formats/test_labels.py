@@ -29,6 +29,7 @@ def labelled(folder, table, names="abc", **options):
         "Orbital energies,,\n,,\n" + TABLE.replace("\na", "\n,,\n\na") + ",,\n",
         "sep=;\n" + TABLE.replace(",", ";"),
         TABLE.replace("name", "Molecule No."),
+        TABLE.replace("train", ""),
         TABLE.replace(",", " , ").replace("-", "−"),
         'name,homo\nc,"-0,375"\na,"-0,125"\nb,"-0,25"',
         ",homo\n0,-0.125\n1,-0.25\n2,-0.375\n",

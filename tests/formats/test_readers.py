@@ -241,6 +241,13 @@ def test_shards_are_an_input_and_keep_bonds(tmp_path):
         assert again.bonds[1].tolist() == first.bonds[1].tolist() and list(again.multiplicities) == [0, 2, 0]
 
 
+def test_results_inside_the_inputs_folder_are_not_input(tmp_path):
+    for folder in ".molmill", "structures":
+        (tmp_path / "results" / folder).mkdir(parents=True)
+    write_structures(tmp_path / "results/structures/part-000000.parquet", molmill.read(saved(tmp_path, "a.xyz", WATER)))
+    assert list(molmill.read(tmp_path).tags["source"]) == ["a.xyz, record 1"]
+
+
 def test_an_archive_of_mixed_formats_is_read_and_writes_nothing(tmp_path, monkeypatch):
     ase.io.write(tmp_path / "a.traj", calculated())
     members = {"../a.sdf.gz": gzip.compress(SDF.encode()), "/b.traj": (tmp_path / "a.traj").read_bytes()}
@@ -274,7 +281,7 @@ def test_what_expands_or_runs_on_without_end_is_refused(tmp_path, monkeypatch):
     [
         ("a.sdf", SDF.replace("  7  6  0", " 70  6  0"), 1, "acetate", "truncated"),
         ("a.sdf", SDF.replace(" O  ", " R# ", 1), 1, "acetate", "unknown element 'R#'"),
-        ("a.sdf", SDF.replace("1.5\n", "1,5\n"), 1, "acetate", "decimal point"),
+        ("a.sdf", SDF.replace("1.5\n", "-1,5\n"), 1, "acetate", "decimal point"),
         ("a.sdf", SDF.replace("$$$$\n", "", 1), 0, "acetate", '"$$$$" is missing'),
         ("a.mol2", MOL2.replace("11 14 1", "11 15 1") + MOL2, 1, "formate", "bond 3 does not join"),
         ("XDATCAR", XDATCAR[:-13], 2, "salt", "truncated"),

@@ -47,7 +47,7 @@ def test_inspect_counts_and_names_what_would_be_left_out(command, tmp_path):
     assert not error and "7 structures with 18 atoms" in output and "6 of 7 records would be left out" in output
     saved(tmp_path, "a.smi", "\n".join(SMILES))
     assert json.loads(command("inspect", "a.smi", "--json", "--set", "data.stride=2")[1])["atoms"] == 5 + 9 + 10
-    assert "no table" not in (error := command("inspect", "my: mols.sdf.csv")[0]) and "belongs in data.labels" in error
+    assert "belongs in data.labels" in command("inspect", "my: mols.sdf.csv")[0]
 
 
 def test_init_finds_the_labels_and_writes_a_study_whose_targets_exist(command, tmp_path):

@@ -6,6 +6,7 @@ Open Babel's builder draws unseeded random numbers, so RDKit's seeded distance g
 import re
 from typing import Any
 
+import numpy as np
 from rdkit import Chem, rdBase
 from rdkit.Chem import rdDistGeom
 
@@ -14,7 +15,8 @@ from molmill.chemistry.molecules import MAX_RELAX_ATOMS, Molecule
 from molmill.chemistry.worker import Failure
 
 SEED = 61453  # the same for every molecule, so that a geometry depends on nothing but its own input
-ATTEMPTS = 3
+ATTEMPTS = 5
+MAX_STRAIN = 0.25  # the share by which relaxing may change a bond's length
 _ORDERS = {1: Chem.BondType.SINGLE, 2: Chem.BondType.DOUBLE, 3: Chem.BondType.TRIPLE}
 
 rdBase.DisableLog("rdApp.warning")
@@ -28,7 +30,7 @@ def embed(request: str | Molecule) -> Molecule | Failure:
     for attempt in range(ATTEMPTS):
         settings: Any = rdDistGeom.ETKDGv3()
         settings.randomSeed, settings.useRandomCoords, settings.maxIterations = SEED + attempt, attempt > 0, 50
-        settings.useBasicKnowledge = settings.useExpTorsionAnglePrefs = attempt < 2  # which strained rings defy
+        settings.useBasicKnowledge = settings.useExpTorsionAnglePrefs = attempt < 3  # which strained rings defy
         if rdDistGeom.EmbedMolecule(mol, settings) < 0:
             continue
         molecule = _molecule(mol)
@@ -36,6 +38,8 @@ def embed(request: str | Molecule) -> Molecule | Failure:
             return molecule
         if isinstance(relaxed := babel.gaff(molecule), Failure):
             failure = relaxed
+        elif distortion := _distortion(mol, molecule, np.array(relaxed[0])):
+            failure = Failure(distortion)
         elif _keeps_stereochemistry(mol, relaxed[0]):
             return molecule._replace(positions=relaxed[0])
         else:
@@ -72,6 +76,8 @@ def _buildable(request: str | Molecule) -> Any:
 
 
 def _parsed(notation: str) -> Any:
+    if "\n" not in notation and not notation.isascii():  # RDKit would stop reading there
+        return Failure(f"the SMILES {notation[:60]!r} has a character that is not ASCII")
     with rdBase.CaptureErrorLog() as log:
         if "\n" in notation:
             what, mol = "its bonds", Chem.MolFromMolBlock(notation, removeHs=False)
@@ -118,6 +124,18 @@ def _molecule(mol: Any) -> Molecule:
         [read(atom) for atom in mol.GetAtoms()] for read in (Chem.Atom.GetAtomicNum, Chem.Atom.GetFormalCharge)
     )
     return Molecule(numbers, mol.GetConformer().GetPositions().tolist(), float(sum(charges)), bonds, charges)
+
+
+def _distortion(mol: Any, embedded: Molecule, relaxed: np.ndarray) -> str | None:
+    """Open Babel makes a bond that GAFF does not know 1.1 Å long, and lets a polar hydrogen fall into an acceptor."""
+    before, after = (np.linalg.norm(p[:, None] - p, axis=2) for p in (np.array(embedded.positions), relaxed))
+    for first, second, _ in embedded.bonds or ():
+        if abs(after[first, second] / before[first, second] - 1) > MAX_STRAIN:
+            pair = "–".join(mol.GetAtomWithIdx(atom).GetSymbol() for atom in (first, second))
+            return (
+                f"GAFF does not describe its {pair} bond, and makes it {after[first, second]:.2f} Å long; give it in 3D"
+            )
+    return "two of its atoms collapse in GAFF" if (after + np.eye(len(after))).min() < 0.7 else None
 
 
 def _keeps_stereochemistry(mol: Any, positions: list[list[float]]) -> bool:

@@ -76,11 +76,13 @@ def _table_beside(source: Path, data: Data) -> Path | None:
 def _chosen_targets(targets: list[str], found: Survey) -> list[str]:
     computed = [] if found.periodic else ["gasteiger"]
     for target in targets:
-        refuse_vector(target, found.vectors, found.properties)
+        refuse_vector(target, found.vectors)
         if target not in (known := [*found.properties, *computed]):
             hint = "" if found.join else " (--labels TABLE joins a table of labels)"
             raise MolmillError(f'--targets: the data has no numeric field "{target}"{suggestion(target, known)}{hint}')
-    varying = [name for name, about in found.properties.items() if about.minimum < about.maximum]
+    varying = [
+        name for name, about in found.properties.items() if about.minimum < about.maximum and name not in found.vectors
+    ]
     if chosen := targets or [name for name in varying if not _BOOKKEEPING.fullmatch(name)] or computed:
         return chosen
     raise MolmillError("it has no property to learn; give --labels TABLE, or use molmill featurize for descriptors")

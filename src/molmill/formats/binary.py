@@ -45,7 +45,7 @@ def _frames(stream: IO[bytes], source: str, what: str, read: Callable[[Path], It
 def _images(path: Path) -> Iterator[Record]:
     from ase.io.trajectory import TrajectoryReader
 
-    with TrajectoryReader(path) as trajectory:
+    with path.open("rb") as file, TrajectoryReader(file) as trajectory:
         yield from map(Record.from_ase, trajectory)
 
 

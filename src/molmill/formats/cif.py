@@ -8,7 +8,7 @@ from typing import IO, Any
 import numpy as np
 
 from molmill.formats.options import ReadOptions
-from molmill.formats.records import Frame
+from molmill.formats.records import Frame, check_count
 from molmill.formats.text import marker, pieces
 from molmill.record import Record, RecordError
 
@@ -40,6 +40,7 @@ def parse(frame: Frame, record: Record, options: ReadOptions) -> None:
         raise
     except Exception as error:  # ASE raises whatever a malformed file trips over
         raise RecordError(f"ASE cannot read it as a CIF: {type(error).__name__}: {str(error)[:200]}") from error
+    check_count(len(atoms))
     found = Record.from_ase(atoms)
     record.numbers, record.positions, record.cell, record.pbc = found.numbers, found.positions, found.cell, found.pbc
     record.fields = {key[1:]: float(value) for key, value in block.items() if isinstance(value, int | float)}

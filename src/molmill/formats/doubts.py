@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from molmill.chemistry.building import BUILT
 from molmill.elements import RADII, SYMBOLS
 from molmill.record import AROMATIC, Record
 from molmill.structures import Structures
@@ -31,8 +32,9 @@ def doubts(structures: Structures, drawn: np.ndarray, faulty: Collection[int], a
     if not len(structures):
         return {}
     starts, numbers, sizes = structures.offsets[:-1], structures.numbers, structures.sizes
-    sound = ~np.isin(np.arange(len(structures)), list(faulty))
-    molecule = ~structures.pbc.any(axis=1)
+    given = structures.tags.get("geometry", np.array("")) != BUILT  # what molmill has built is as its bonds say
+    sound = given & ~np.isin(np.arange(len(structures)), list(faulty))
+    molecule = given & ~structures.pbc.any(axis=1)
     with np.errstate(all="ignore"):
         depth = np.maximum.reduceat(structures.positions, starts) - np.minimum.reduceat(structures.positions, starts)
         nearest = _nearest_to_first_bonding_atom(structures)

@@ -1,7 +1,7 @@
 """How a table of labels knows the structures: by which of its columns, or by order."""
 
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path, PurePath
 
 from molmill.errors import MolmillError, suggestion
@@ -50,7 +50,9 @@ def choose_key(path: Path, options: ReadOptions) -> tuple[int | None, str]:
         if len(names) > 1 or len(records) == 1 or (names and stated is not None):  # or it tells none apart
             sought[column, against] = names
     found: dict[tuple[int, str], set[str]] = {choice: set() for choice in sought}
-    for _, cells in rows:
+    if (first := next(rows, None)) is None:
+        raise MolmillError(f"{file}: the table has a header and no rows")
+    for _, cells in chain([first], rows):
         for (column, against), names in sought.items():
             if (name := plain(cells[column])) in names and (not name.isdecimal() or _may_count(header, column, stated)):
                 found[column, against].add(name)

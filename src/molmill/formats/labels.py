@@ -35,6 +35,7 @@ class Labels:
     lines: array = field(default_factory=lambda: array("q"))
     numbers: dict[int, array] = field(default_factory=dict)  # by column; NaN where a cell has no number
     words: dict[int, dict[int, str]] = field(default_factory=dict)  # by column and row: the cells with other text
+    counts: Counter[int] = field(default_factory=Counter)  # by column: the cells with a number
     rows: dict[str, int] = field(default_factory=dict)  # the first row with each name
     repeats: list[tuple[str, int]] = field(default_factory=list)  # the name and row of each later one
     conflicts: dict[str, int] = field(default_factory=dict)  # by name, a later row with other values
@@ -65,6 +66,7 @@ class Labels:
             if self.header[column] and column != self.key:
                 value = as_number(cell)
                 self.numbers.setdefault(column, array("d")).append(math.nan if value is None else value)
+                self.counts[column] += value is not None
                 if value is None and cell.lower() not in MISSING:
                     self.words.setdefault(column, {})[row] = cell
         if self.key is not None and (first := self.rows.setdefault(name := plain(cells[self.key]), row)) != row:
@@ -90,7 +92,7 @@ class Labels:
                 continue
             record.units.pop(key, None)
             record.fields.pop(key, None)
-            textual = 2 * len(words) > len(values)
+            textual = len(words) > self.counts[column]
             if row in words and not textual:
                 raise RecordError(f'{self.file}, line {self.lines[row]}: its {key} is "{words[row]}", not a number')
             if row in words:

@@ -57,7 +57,8 @@ def parse(frame: Frame, record: Record, options: ReadOptions) -> None:
     record.atom_fields = {name: column[order] for name, column in record.atom_fields.items()}
     record.numbers = (elements(labels) if label == "element" else _by_type(np.asarray(labels), options))[order]
     positions = values[:3].T[order]
-    record.positions = positions @ cell + origin if "s" in axes[0] else positions
+    with np.errstate(all="ignore"):  # what is not finite is refused with the other impossible geometries
+        record.positions = positions @ cell + origin if "s" in axes[0] else positions
     record.vectors = tuple(vectors)
 
 

@@ -83,6 +83,11 @@ def find_files(path: Path, wanted: Wanted) -> list[tuple[str, str]]:
         if not glob.has_magic(pattern):
             raise MolmillError(f"{path}: no such file or folder")
     names = [name for name in glob.glob(pattern, root_dir=root, recursive=True) if _is_wanted(name, wanted)]  # noqa: PTH207
+    # A run's results often lie in its input's folder, and their shards are not more input.
+    folders = {folder for parent in {name.rpartition("/")[0] for name in names} for folder in Path(parent, "_").parents}
+    results = tuple(f"{folder}/" for folder in folders - {Path()} if (root / folder / ".molmill").is_dir())
+    if pattern.startswith("**"):
+        names = [name for name in names if not name.startswith(results)]
     return [(name, file) for name in sorted(names, key=_natural) if os.path.isfile(file := f"{root}/{name}")]  # noqa: PTH113
 
 

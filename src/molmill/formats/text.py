@@ -165,10 +165,10 @@ def state_text(record: Record, key: str, text: str) -> None:
         record.name = text
     elif text.lower() in MISSING:
         return
-    elif value is not None or (value := as_number(text.rstrip(",;"))) is not None:
+    elif value is not None or (value := as_number(text.rstrip(",;="))) is not None:
         record.state(key, value)
-    elif re.fullmatch(r"[-+]?\d+,\d+", text):
-        number(text)  # refuses it: as a tag or a vector, the label would go missing unnoticed
+    elif re.fullmatch(r"(?:[-+]\d+|0),\d+|\d+,\d{4,}", text):
+        number(text)  # refuses its decimal comma; 1,5 could also be a list
     elif _LIST_OF_NUMBERS.fullmatch(text) and key.lower() not in STATE_KEYS:
         record.vectors += (key,)
     else:

@@ -111,18 +111,18 @@ def check_fields(study: Study, models: Sequence[str]) -> None:
             raise MolmillError(f'{key}: the data has no field "{name}"{suggestion(name, known)}')
     for key, target, per_atom in wanted:
         try:
-            refuse_vector(target, seen.vectors, known)
+            refuse_vector(target, seen.vectors)
             check_target(target, per_atom, seen.fields, seen.atom_fields)
         except MolmillError as error:
             if whole or target.lower() in map(str.lower, (*known, *seen.vectors)):
                 raise MolmillError(f"{key}: {error}") from None
 
 
-def refuse_vector(target: str, vectors: Collection[str], fields: Collection[str]) -> None:
-    if target in vectors and target not in fields:
+def refuse_vector(target: str, vectors: Collection[str]) -> None:
+    if target in vectors:
         raise MolmillError(
             f"{target} is a vector; a target has one number for each structure or each atom, "
-            "so store its length or a component as a field of its own"
+            "so store its length or a component as a field of its own (or, if it has decimal commas, write points)"
         )
 
 
