@@ -269,6 +269,8 @@ def test_an_archive_of_mixed_formats_is_read_and_writes_nothing(tmp_path, monkey
 def test_what_expands_or_runs_on_without_end_is_refused(tmp_path, monkeypatch):
     with pytest.raises(MolmillError, match="a record is longer than"):
         molmill.read(saved(tmp_path, "a.xyz.gz", gzip.compress(b"1\n\n" + b"H 0 0 0\n" * 1_000_000, 1)))
+    with pytest.raises(MolmillError, match="in a row are blank"):
+        molmill.read(saved(tmp_path, "a.smi.gz", gzip.compress(b"\n" * 2_000_000, 1)))
     monkeypatch.setattr(sources, "FREE_EXPANSION", 100_000)
     with tarfile.open(tmp_path / "a.tar.bz2", "w:bz2") as tar:
         tar.add(saved(tmp_path, "notes.txt", bytes(2_000_000)), "notes.txt")

@@ -22,6 +22,7 @@ _MANY_ROWS = 64  # from here numpy's parser repays the cost of calling it
 def blocks(stream: IO[bytes]) -> Iterator[str]:
     """The text in runs of whole lines, each of which ends in a line feed."""
     text = io.TextIOWrapper(stream, encoding="utf-8-sig", errors="replace")
+    blank = 0
     try:
         while block := text.read(1 << 16):
             if len(rest := text.readline(MAX_LINE)) == MAX_LINE:
@@ -29,6 +30,10 @@ def blocks(stream: IO[bytes]) -> Iterator[str]:
             if "\0" in block[:8]:
                 raise RecordError("it is not text in UTF-8; save it in that encoding")
             block += rest
+            if (blank := blank + len(block) if block.isspace() else 0) > MAX_LINE:
+                raise RecordError(
+                    f"over {MAX_LINE:,} characters in a row are blank, so the rest of the file is not read"
+                )
             yield block if block.endswith("\n") else block + "\n"
     finally:
         if not stream.closed:
