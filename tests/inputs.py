@@ -1,4 +1,7 @@
-"""Small inputs for the readers' tests, made by other programs' writers."""
+"""Small inputs for the readers' tests, made by other programs' writers.
+
+pytest loads this module before any test, because importing RDKit after Open Babel crashes the process.
+"""
 
 from pathlib import Path
 

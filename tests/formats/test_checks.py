@@ -58,6 +58,9 @@ def test_real_structures_raise_no_doubt(tmp_path):
     ]
     images += [bulk(symbol) for symbol in ("C", "Si", "Ar", "Fe", "Cs")] + [bulk("NaCl", "rocksalt", 5.64).repeat(2)]
     images += [Atoms("NaClNa", [[0, 0, 0], [2.5, 0, 0], [5, 0, 0]]), Atoms("H2", [[0, 0, 0], [1.4, 0, 0]])]
+    for seed in range(20):
+        images.append(molecule("C60"))
+        images[-1].rattle(0.04, seed)
     structures, rejected = parsed(tmp_path, "a.xyz", as_xyz(images))
     assert not rejected and len(structures) == len(images)
     bare = [

@@ -1,6 +1,7 @@
 """The calls into RDKit. This module runs only inside a worker process.
 
 Open Babel's builder draws unseeded random numbers, so RDKit's seeded distance geometry makes the first coordinates.
+RDKit must be imported first: after Open Babel, whose symbols are global, importing it crashes the process.
 """
 
 import re

@@ -19,6 +19,7 @@ from molmill.structures import Structures
 BONDED, SHORTEST, LONGEST, FAR = 1.15, 0.6, 1.35, 2.4
 PROBES = 24  # atoms of a suspect whose surroundings are examined
 _BONDING = np.isin(SYMBOLS, ["H", "B", "C", "N", "O", "F", "Si", "P", "S", "Cl", "Se", "Br", "I"])  # by atomic number
+_TOO_LOW = {1: 3.6, 2: 3.6, 3: 3.2}  # a carbon's valence as its bonds' lengths tell it, by the number of its neighbours
 _VALENCE = {6: 4, 7: 3, 8: 2}
 
 
@@ -145,8 +146,8 @@ def _skeleton(record: Record) -> str | None:
     if record.bonds is not None and 1 not in numbers:
         lacking = _lacking_by_bonds(record)
     else:
-        lacking = {}
-        for atom in _probes(numbers == 6):
+        lacking, carbons = {}, _probes(numbers == 6)
+        for atom in carbons:
             distances, ratios = _surroundings(record, atom)
             partners = np.flatnonzero(ratios < BONDED)
             if 1 in numbers[partners]:
@@ -154,10 +155,11 @@ def _skeleton(record: Record) -> str | None:
             # Pauling's bond order: each 0.3 Å below a single bond's length multiplies it by e.
             valence = np.exp((distances[partners] / ratios[partners] - distances[partners]) / 0.3).sum()
             carbonyl = len(partners) == 1 and numbers[partners[0]] != 6 and valence > 2.3  # CO and isocyanides
-            if 0 < len(partners) < 4 and _BONDING[numbers[partners]].all() and valence < 3.35 and not carbonyl:
-                lacking[int(atom)] = round(4 - valence)
-        # Beside other hydrogens, one or two bare carbons are a carbene or an odd bond, not a convention.
-        if sum(lacking.values()) <= abs(record.charge) + 2 * (1 in numbers):
+            if valence < _TOO_LOW.get(len(partners), 0) and _BONDING[numbers[partners]].all() and not carbonyl:
+                lacking[int(atom)] = max(1, round(4 - valence))
+        # Beside other hydrogens, one or two bare carbons are a carbene or an odd bond, not a convention. In a hot
+        # fullerene, a few carbons' bonds are all long at once.
+        if sum(lacking.values()) <= abs(record.charge) + max(2 * (1 in numbers), len(carbons) // 8):
             return None
     if sum(lacking.values()) <= max(0, record.multiplicity - 1):
         return None
