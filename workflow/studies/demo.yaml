@@ -8,3 +8,4 @@ models:
   charges: {kind: forest, targets: [gasteiger]}
   screened: {kind: forest, targets: [gasteiger], select: 60}
   coulomb: {kind: coulomb, targets: [homo, lumo, alpha, U0], epochs: 30}
+  graph: {kind: graph, targets: [homo, lumo, alpha, U0, mu, gasteiger], effort: quick, epochs: 15}

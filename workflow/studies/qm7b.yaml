@@ -1,5 +1,5 @@
 # Montavon et al., New J. Phys. 15, 095003 (2013), doi:10.1088/1367-2630/15/9/095003.
-title: Fourteen electronic properties of QM7b from Coulomb matrices
+title: Fourteen electronic properties of QM7b
 data:
   dataset: qm7b
 seed: 0
@@ -32,4 +32,9 @@ models:
   coulomb-paper:
     <<: *network
     recipe: paper
+    calibration: 0   # all 5,000 train, as in the paper, so it has no intervals
     optional: true   # runs only with --only coulomb-paper
+  graph:
+    <<: *network
+    kind: graph
+    effort: standard

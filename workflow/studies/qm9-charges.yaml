@@ -63,3 +63,15 @@ models:
     targets: [gasteiger]
     select: paper
     geometry: gaff
+  graph:
+    kind: graph
+    targets: [gasteiger]
+    split: {test: 0.2}
+  graph-both: &both   # one network for both geometries, tested here on DFT's
+    kind: graph
+    targets: [gasteiger]
+    geometry: both
+    split: {test: 0.2}
+  graph-both-gaff:    # and here on GAFF's
+    <<: *both
+    test_geometry: gaff

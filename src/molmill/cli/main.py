@@ -33,7 +33,7 @@ _LISTS = ("--cutoffs", "--degrees", "--weights")
 @app.command()
 def run(
     context: typer.Context,
-    study: Annotated[str, Argument(help="A YAML file, or demo, qm9-charges or qm7b.")],
+    study: Annotated[str, Argument(help="A YAML file, or demo, qm9-charges, qm9-properties or qm7b.")],
     data: Annotated[Path | None, Option(help="Read this instead of the study's data.path.")] = None,
     out: Annotated[Path | None, Option(help="The results folder. The default is results/STUDY.")] = None,
     ranks: Ranks = None,

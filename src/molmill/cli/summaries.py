@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from molmill.report.numbers import duration, error, fit_quality, size
+from molmill.report.numbers import duration, error, fit_quality, share, size
 from molmill.stages.folder import RUN, job_lease
 from molmill.stages.jobs import Plan
 from molmill.stages.status import Status
@@ -77,7 +77,7 @@ def show_results(plan: Plan, folder: Path) -> None:
     data = manifests["ingest/structures"].facts
     left_out = {row[0] for manifest in manifests.values() for row in manifest.rejected}
     rejected = f"; {len(left_out):,} left out, see {folder / 'rejected.csv'}" if left_out else ", none rejected"
-    print(f"\n{data['structures']:,} structures with {data['atoms']:,} atoms{rejected}")
+    print(f"\n{data['structures']:,} structures with {data['atoms']:,} atoms{rejected}", *data["notes"], sep="\n")
     rows = [
         (
             name,
@@ -88,6 +88,7 @@ def show_results(plan: Plan, folder: Path) -> None:
             error(row["rmse"]),
             row["unit"],
             fit_quality(row["r2"]),
+            share(row["coverage"]),
         )
         for name, jobs in plan.models.items()
         for row in manifests[jobs["evaluate"]].facts["metrics"]
@@ -95,7 +96,11 @@ def show_results(plan: Plan, folder: Path) -> None:
     ]
     if rows:
         print()
-        print_table(["model", "target", "group", "tested", "MAE", "RMSE", "unit", "R²"], rows, right=[3, 4, 5, 7])
+        print_table(
+            ["model", "target", "group", "tested", "MAE", "RMSE", "unit", "R²", "in 90% interval"],
+            rows,
+            right=[3, 4, 5, 7, 8],
+        )
         print(f"\nModels: {folder / 'models'}\nReport: {folder / 'report.html'}")
     else:
         print(

@@ -9,11 +9,10 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-from ase.data import covalent_radii
 
 from molmill.descriptors.bonds import STRETCH
 from molmill.descriptors.neighbours import Neighbours, find_neighbours
-from molmill.elements import SYMBOLS
+from molmill.elements import RADII, SYMBOLS
 from molmill.structures import Structures
 
 CONTACT = 1.5  # of the covalent radii's sum: so a bond that is stretched by 30% is still a fact
@@ -37,7 +36,7 @@ def survey(structures: Structures) -> np.ndarray:
 
 
 def reach(structures: Structures) -> float:
-    return 2 * CONTACT * float(covalent_radii[structures.numbers].max(initial=0.3))
+    return 2 * CONTACT * float(RADII[structures.numbers].max(initial=0.3))
 
 
 def novelties(structures: Structures, domain: np.ndarray) -> dict[int, str]:
@@ -74,7 +73,7 @@ def _facts(s: Structures) -> Iterator[_Facts]:
     yield _Facts(everyone, _keys(0, 0, periodic, np.rint(s.charges).clip(-128) + 128, unpaired), 0, state)
 
     near = find_neighbours(s, reach(s))
-    radii, centres, lengths, owners = covalent_radii[s.numbers], near.centres, near.distances, s.owners
+    radii, centres, lengths, owners = RADII[s.numbers], near.centres, near.distances, s.owners
     strain = lengths / (radii[centres] + radii[near.atoms])
     bonded = strain < STRETCH
     bonds = np.bincount(centres[bonded], minlength=len(s.numbers))

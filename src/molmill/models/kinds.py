@@ -65,8 +65,15 @@ KINDS = {
 }
 
 
-def check_target(target: str, rows: Collection[str], fields: Collection[str], atom_fields: Collection[str]) -> str:
+def check_target(
+    target: str, rows: Collection[str], fields: Collection[str], atom_fields: Collection[str], vectors: Collection[str]
+) -> str:
     """Say which of `rows` a target is given for."""
+    if target in vectors:
+        raise MolmillError(
+            f"{target} is a vector; a target has one number for each structure or each atom, "
+            "so store its length or a component as a field of its own (or, if it has decimal commas, write points)"
+        )
     known = {"structure": [*fields], "atom": [*atom_fields, "gasteiger"]}
     if found := next((row for row in rows if target in known[row]), None):
         return found

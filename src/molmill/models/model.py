@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from molmill.chemistry.building import BUILT
 from molmill.chemistry.calculations import gaff_geometries
 from molmill.descriptors.neighbours import too_crowded
 from molmill.elements import SYMBOLS
@@ -131,7 +132,7 @@ def warm(kind: str, structures: Structures) -> None:
 
 
 def _embedded(structures: Structures) -> np.ndarray:
-    return structures.tags.get("geometry", np.full(len(structures), "")) == "smiles"
+    return structures.tags.get("geometry", np.full(len(structures), "")) == BUILT
 
 
 def save_model(path: Path, state: Mapping[str, np.ndarray], about: dict[str, Any]) -> None:

@@ -26,3 +26,7 @@ def duration(seconds: float) -> str:
     if seconds < 120:
         return f"{seconds:.{int(seconds < 10)}f} s"
     return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def share(value: float | None) -> str:
+    return "" if value is None else f"{value:.1%}"

@@ -43,16 +43,15 @@ def model_section(
 
     pictures = []
     shades = "Brighter means more, on a logarithmic scale."
-    if any(row["group"] != "all" for row in rows):
-        for target in targets:
-            if own := [row for row in rows if row["target"] == target]:
-                pictures.append((f"{target}, by element. {shades}", parity(own, "group")))
-        if dipoles := [row for row in totals if row["target"] in facts["names"][len(targets) :]]:
-            pictures.append(
-                ("Dipoles from the predicted charges and from the reference charges.", parity(dipoles, "target"))
-            )
-    else:
-        pictures.append((f"Predicted against reference values. {shades}", parity(totals, "target")))
+    if whole := [row for row in totals if row["target"] in set(targets) - set(facts["about"]["atom_targets"])]:
+        pictures.append((f"Predicted against reference values. {shades}", parity(whole, "target")))
+    for target in facts["about"]["atom_targets"]:
+        if own := [row for row in rows if row["target"] == target]:
+            pictures.append((f"{target}, by element. {shades}", parity(own, "group")))
+    if dipoles := [row for row in totals if row["target"] in set(facts["names"]) - set(targets)]:
+        pictures.append(
+            ("Dipoles from the predicted charges and from the reference charges.", parity(dipoles, "target"))
+        )
     if facts["curve"]:
         caption = "Learning curves: the mean and standard deviation over repeats. A dashed line is the published error."
         pictures.append((caption, figures.learning_curves(facts["curve"], published)))
@@ -75,6 +74,11 @@ def model_section(
         "source": reference.get("source"),
         "rows": rows,
         "totals": totals,
+        "trust": [
+            {**row, **{subset["group"]: subset for subset in facts["trust"] if subset["target"] == row["target"]}}
+            for row in totals
+            if row["target"] in targets
+        ],
         "score": math.exp(np.mean(np.log(ratios))) if len(ratios) > 1 else None,
         "pictures": pictures,
     }
@@ -94,7 +98,7 @@ def render(study: Mapping[str, Any], **content: Any) -> str:
         "size": numbers.size,
         "duration": numbers.duration,
         "count": "{:,}".format,
-        "share": "{:.1%}".format,
+        "share": numbers.share,
         "plain": lambda value: np.format_float_positional(value, trim="-"),
         "symbol": lambda number: SYMBOLS[int(number)],
     }

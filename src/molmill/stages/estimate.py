@@ -73,6 +73,8 @@ def disk_by_job(study: Study, plan: Plan, extent: Extent) -> dict[str, float]:
             disk[name] = one_fit[name] * (1 + folds + len(curve["sizes"]) * curve["repeats"])
         elif job.stage == "evaluate":
             disk[name] = one_fit[job.needs["fits"]] + 30 * atoms
+        elif job.stage == "gather" and "descriptors" not in job.needs:
+            disk[name] = (1 + settings["both"]) * 33 * atoms
         elif job.stage == "screen":
             disk[name] = 4 * columns * atoms * min(0.2, settings["structures"] / max(1, structures))
         else:

@@ -20,6 +20,7 @@ from molmill.stages.sharded import WATER, failures, load_shard, note_failures, s
 from molmill.storage.receipts import STATE, digest
 from molmill.storage.shards import row_keys, write_columns
 from molmill.training.metrics import Errors
+from molmill.units import standard
 
 THIRDS = ("narrow", "middle", "wide")
 SUBSETS = (*THIRDS, "flagged")
@@ -29,6 +30,8 @@ def run(context: Context) -> Facts:
     fits = model_files.trained_fits(context)
     targets, folder = fits[0].about["targets"], f"{STATE}/predictions/{context.job.name}"
     names = [*targets, *(f"{target}_dipole" for target in targets)]
+    units = context.settings["units"]
+    about = fits[0].about | {"units": fits[0].about["units"] | units}
     loaded: dict[tuple[str, int], Model] = {}
 
     def restore(fit: model_files.TrainedFit) -> Model:
@@ -45,7 +48,10 @@ def run(context: Context) -> Facts:
         assessed = model.assess_prepared(structures.without(causes))
         errors, rows = [], []
         for name, columns in _comparisons(model, assessed):
-            errors += _errors(model, name, columns)
+            thirds = model.intervals.thirds[targets.index(name)] if model.intervals and name in targets else np.nan
+            size = standard(units.get(name, ""))[1]
+            columns |= {key: columns[key] / size for key in ("reference", "predicted", "lower", "upper")}
+            errors += _errors(name, columns, name in targets, thirds / size)
             if name in names and fits[number].curve is None:
                 rows.append({**columns, "target": np.full(len(columns["Z"]), names.index(name), np.int16)})
         write_columns(path, {key: np.concatenate([row[key] for row in rows]) for key in (rows[0] if rows else ())}, {})
@@ -60,14 +66,14 @@ def run(context: Context) -> Facts:
 
     main = [piece for piece in pieces if fits[piece.facts["fit"]].curve is None]
     note_failures(context, [(piece.facts["shard"], piece) for piece in main], f"not tested by {context.job.name}: ")
-    rows = _metrics([piece.facts["errors"] for piece in main], fits[0].about)
+    rows = _metrics([piece.facts["errors"] for piece in main], about)
     if not (metrics := [row for row in rows if row["group"] not in SUBSETS]):
         raise MolmillError("no test structure has a label and could be predicted; see rejected.csv")
     curve = [
         {"size": fit.curve, "fit": fit.name, **row}
         for number, fit in enumerate(fits)
         if fit.curve
-        for row in _metrics([piece.facts["errors"] for piece in pieces if piece.facts["fit"] == number], fit.about)
+        for row in _metrics([piece.facts["errors"] for piece in pieces if piece.facts["fit"] == number], about)
         if row["group"] == "all" and row["target"] in targets
     ]
     facts = {"metrics": metrics, "trust": [row for row in rows if row["group"] in SUBSETS], "curve": curve}
@@ -84,6 +90,7 @@ def _tasks(context: Context, fits: Sequence[model_files.TrainedFit], folder: str
         for index, (start, stop) in enumerate(pairwise(cuts)):
             if len(tested := ids[start:stop][labels[start:stop] == fit.fold]):
                 inputs = [number, key, shard_inputs(context, index, fit.about["targets"]), digest(tested.tolist())]
+                inputs.append(context.settings["units"])
                 yield context.task(f"{folder}/{fit.name}-{index:06}.parquet", inputs, payload=(number, index, tested))
 
 
@@ -111,15 +118,14 @@ def _comparisons(model: Model, assessed: Assessment) -> Iterator[tuple[str, dict
             yield rows(dipole, False, dipoles(structures, reference), dipoles(structures, predicted[target]))
 
 
-def _errors(model: Model, name: str, columns: dict[str, np.ndarray]) -> list[Any]:
+def _errors(name: str, columns: dict[str, np.ndarray], is_target: bool, thirds: Any) -> list[Any]:
     """Rows of the target, the group and the sums."""
     numbers, widths = columns["Z"], columns["upper"] - columns["predicted"]
     groups = {"all": np.ones(len(numbers), bool)} | {SYMBOLS[z]: numbers == z for z in np.unique(numbers) if z}
-    if name in model.targets:
+    if is_target:
         groups["flagged"] = columns["flag"] != ""
-        if model.intervals and not np.isnan(widths).any():
-            thirds = np.searchsorted(model.intervals.thirds[model.targets.index(name)], widths)
-            groups |= {third: thirds == index for index, third in enumerate(THIRDS)}
+        if not np.isnan(widths).any():
+            groups |= {third: np.searchsorted(np.ravel(thirds), widths) == index for index, third in enumerate(THIRDS)}
     return [
         [name, group, Errors.of(columns["reference"][rows], columns["predicted"][rows], widths[rows])]
         for group, rows in groups.items()

@@ -19,7 +19,7 @@ ORPHAN_PATIENCE = 8.0  # seconds; a rank that sees its run gone ends within one
 STOP_SIGNALS = (signal.SIGUSR1, signal.SIGTERM, signal.SIGINT)
 _OUTPUTS = (
     *("structures", "labels", "geometries", "screen", "descriptors", "training", "splits", "models"),
-    *("rejected.csv", "report.html"),
+    *("rejected.csv", "label_faults.csv", "report.html"),
 )
 
 

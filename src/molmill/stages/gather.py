@@ -18,6 +18,7 @@ from molmill.storage.shards import read_columns, row_keys
 from molmill.storage.training_set import write_part, write_whole
 from molmill.structures import Structures
 from molmill.training.examples import Rows
+from molmill.units import standard
 
 CHARGE_TOLERANCE = 0.02  # e; labels rounded to three decimals still add up within it
 
@@ -59,14 +60,13 @@ def gather(
     """Write a part for each shard, and then `folder`.h5 over them. Without `describe`, a part holds the structures."""
     targets, data = context.settings["targets"], context.inputs["structures"].facts
     check_rejections(context)
-    for vector in set(targets) & set(data.get("vectors", ())) - {*data["fields"], *data["atom_fields"]}:
-        raise MolmillError(f'"{vector}" is a vector, and a target is one number for each structure or each atom')
-    per_atom = [name for name in targets if check_target(name, rows, data["fields"], data["atom_fields"]) == "atom"]
+    known = data["fields"], data["atom_fields"], data["vectors"]
+    per_atom = [name for name in targets if check_target(name, rows, *known) == "atom"]
 
     def labelled(index: int) -> Structures:
         s = load(index)
         fields = {name: s.fields[name] for name in targets if name not in per_atom}
-        bare: Any = {"names": np.full(len(s), "", object), "tags": {}, "units": {}}
+        bare: Any = {"names": np.full(len(s), "", object), "tags": {}, "units": {}, "bonds": np.full(len(s), None)}
         return replace(s, fields=fields, atom_fields={name: s.atom_fields[name] for name in per_atom}, **bare)
 
     def work(index: int, path: Path) -> Facts:
@@ -82,8 +82,13 @@ def gather(
     context.clear(folder, "part-*.parquet" if describe else "part-*.h5", [])
     parts = each_shard(context, folder, key, work, "h5" if describe else "parquet")
     units = {name: unit for name, unit in {**data["units"], "gasteiger": "e"}.items() if name in targets}
+    for name, unit in context.settings.get("units", {}).items():
+        if standard(unit)[0] != units.get(name):
+            raise MolmillError(
+                f'report_units: "{name}" is in {units.get(name, "no stated unit")}, which is not like {unit}'
+            )
     about = {"targets": targets, "atom_targets": per_atom, "columns": list(columns), "units": units}
-    about["from_smiles"] = bool(data.get("from_smiles"))
+    about["from_smiles"] = data["from_smiles"] > 0
     whole = context.task(f"{folder}.h5", about, [key(index) for index in range(len(parts))])
 
     def summarise(index: int) -> dict[str, np.ndarray]:

@@ -134,6 +134,7 @@ class _Planner:
         if kind.descriptor:
             jobs["featurize"] = needs["descriptors"] = self.featurize(kind.descriptor, geometry)
         gather = {"targets": model.targets, "rows": kind.rows, "columns": columns, "select": screens, "both": both}
+        gather["units"] = model.report_units  # to be checked before any training
         jobs["gather"] = self.add("gather", name, gather | {"max_rejected": study.data.max_rejected}, needs)
         split = {"split": (model.split or study.split).model_dump(exclude_none=True), "seed": study.seed}
         jobs["split"] = self.add("split", name if model.split else "study", split, {"structures": self.ingest})
@@ -144,5 +145,6 @@ class _Planner:
         )
         geometry = model.test_geometry or ("input" if both else geometry)
         needs = self.shards(geometry, model.targets) | {"fits": jobs["train"], **splits}
-        jobs["evaluate"] = self.add("evaluate", name, {"model": name, "geometry": geometry}, needs)
+        settings = {"model": name, "geometry": geometry, "units": model.report_units}
+        jobs["evaluate"] = self.add("evaluate", name, settings, needs)
         return jobs

@@ -95,11 +95,9 @@ def check_fields(study: Study, models: Sequence[str]) -> None:
         return
     options = reading_options(study)
     wanted = [
-        (f"models.{m}.targets", t, KINDS[study.models[m].kind].per_atom)
-        for m in models
-        for t in study.models[m].targets
+        (f"models.{m}.targets", t, KINDS[study.models[m].kind].rows) for m in models for t in study.models[m].targets
     ]
-    wanted += [("screen.target", study.screen.target, True)] if study.screen.target else []
+    wanted += [("screen.target", study.screen.target, ("atom",))] if study.screen.target else []
     splits = [(study.models[name].split or study.split).field for name in models]
     named = [*(("data.units", name) for name in options.units), *(("split.field", f) for f in splits if f)]
     seen, whole = _first_fields(data_path(study), options, {w[1] for w in wanted} | {n[1] for n in named})
@@ -109,21 +107,12 @@ def check_fields(study: Study, models: Sequence[str]) -> None:
     for key, name in named:
         if name not in (*known, *seen.vectors):
             raise MolmillError(f'{key}: the data has no field "{name}"{suggestion(name, known)}')
-    for key, target, per_atom in wanted:
+    for key, target, rows in wanted:
         try:
-            refuse_vector(target, seen.vectors)
-            check_target(target, per_atom, seen.fields, seen.atom_fields)
+            check_target(target, rows, seen.fields, seen.atom_fields, seen.vectors)
         except MolmillError as error:
             if whole or target.lower() in map(str.lower, (*known, *seen.vectors)):
                 raise MolmillError(f"{key}: {error}") from None
-
-
-def refuse_vector(target: str, vectors: Collection[str]) -> None:
-    if target in vectors:
-        raise MolmillError(
-            f"{target} is a vector; a target has one number for each structure or each atom, "
-            "so store its length or a component as a field of its own (or, if it has decimal commas, write points)"
-        )
 
 
 def _first_fields(path: Path, options: ReadOptions, sought: set[str]) -> tuple[Record | None, bool]:

@@ -91,7 +91,15 @@ class ModelSection(Section):
     learning_curve: LearningCurve | None = None
     reference: Reference | None = None
     calibration: Share | Literal[0] | None = None
+    report_units: dict[str, str] = {}
     optional: bool = False
+
+    @model_validator(mode="after")
+    def _names_targets(self) -> Self:
+        for key in "report_units", "pooling":
+            for name in set(getattr(self, key, ())) - set(self.targets):
+                raise ValueError(f'{key}: "{name}" is not one of its targets')
+        return self
 
 
 class Forest(ModelSection):
@@ -132,12 +140,6 @@ class GraphNetwork(Network):
     cutoff: float | None = Field(default=None, ge=2, le=10)
     pooling: dict[str, Literal["extensive", "intensive", "dipole", "extent"]] = {}
     sum_to_charge: bool | None = None
-
-    @model_validator(mode="after")
-    def _pools_targets(self) -> Self:
-        for name in set(self.pooling) - set(self.targets):
-            raise ValueError(f'pooling: "{name}" is not one of its targets')
-        return self
 
 
 ModelSettings = Annotated[Forest | CoulombNetwork | GraphNetwork, Field(discriminator="kind")]
