@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test lint
+.PHONY: setup demo test lint bench
 
 setup: .venv/installed
 
@@ -16,6 +16,15 @@ demo: setup
 
 test: setup
 	$(BIN)/pytest -n 2 --dist loadgroup --no-loadscope-reorder
+
+# The peers' own pins contradict each other, so pip is not to resolve them.
+.venv-peers/installed: envs/peers.txt
+	test -x .venv-peers/bin/python || $(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install --quiet --no-deps --requirement envs/peers.txt
+	touch $@
+
+bench: setup .venv-peers/installed
+	$(BIN)/python benchmarks/bench.py
 
 lint: setup
 	$(BIN)/ruff check .

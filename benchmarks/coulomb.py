@@ -7,41 +7,18 @@ the same for every seed, and no setting was chosen on them.
 """
 
 import argparse
-import os
 import time
-from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
+import qm7b
 import torch
 
 import molmill
 from molmill.models import coulomb
-from molmill.training.examples import Rows
+from molmill.training.examples import InMemory, Rows
 from molmill.training.loop import Session
 
-TABLE_1 = {
-    "ae_pbe0": 0.16, "p_pbe0": 0.11, "p_scs": 0.08, "homo_gw": 0.16, "homo_pbe0": 0.15, "homo_zindo": 0.15,
-    "lumo_gw": 0.13, "lumo_pbe0": 0.12, "lumo_zindo": 0.11, "ip_zindo": 0.17, "ea_zindo": 0.11, "e1_zindo": 0.13,
-    "emax_zindo": 1.06, "imax_zindo": 0.07,
-}  # fmt: skip
-SIZE, TRAINING, PAPER_STEPS = 23, 5000, 250_000
-
-
-@dataclass(frozen=True)
-class InMemory:
-    rows: Rows
-    width = SIZE * SIZE
-
-    def __len__(self) -> int:
-        return len(self.rows.inputs)
-
-    def read(self, rows: np.ndarray) -> Rows:
-        return Rows(self.rows.inputs[rows], self.rows.targets[rows], self.rows.structures[rows])
-
-
-def labels(structures: molmill.Structures) -> np.ndarray:
-    return np.column_stack([structures.fields[name] for name in TABLE_1])
+SIZE, PAPER_STEPS = 23, 250_000
 
 
 def plain_step_seconds(rows: Rows, steps: int) -> float:
@@ -84,33 +61,31 @@ def main() -> None:
     parser.add_argument("--epochs", type=int, help="shorten the fits, to try the benchmark out")
     parser.add_argument("--plain-steps", type=int, default=2000, help="steps of plain PyTorch to time")
     options = parser.parse_args()
-    if "MOLMILL_DATA" not in os.environ:
-        parser.error("set MOLMILL_DATA to the folder that holds qm7b/dsgdb7njp.xyz")
-    structures = molmill.read(Path(os.environ["MOLMILL_DATA"]) / "qm7b" / "dsgdb7njp.xyz")
-    order = np.random.default_rng(0).permutation(len(structures))
-    training, test = structures[order[:TRAINING]], structures[order[TRAINING:]]
-    inputs = molmill.coulomb_matrix(training, "plain", SIZE).reshape(TRAINING, -1).astype(np.float32)
-    examples = InMemory(Rows(inputs, labels(training), training.ids))
-    recipe, paper = "paper" if options.paper else "fast", np.array(list(TABLE_1.values()))
+    training, test = qm7b.split()
+    inputs = molmill.coulomb_matrix(training, "plain", SIZE).reshape(len(training), -1).astype(np.float32)
+    examples = InMemory(Rows(inputs, qm7b.labels(training), training.ids))
+    recipe, paper = "paper" if options.paper else "fast", np.array(list(qm7b.PAPER.values()))
     errors, scores, seconds = [], [], []
     for seed in range(1 if options.paper else options.seeds):
         torch.set_num_threads(options.threads)
         start = time.perf_counter()
-        network = coulomb.fit(examples, list(TABLE_1), Session(), recipe=recipe, seed=seed, epochs=options.epochs)
+        network = coulomb.fit(examples, list(qm7b.PAPER), Session(), recipe=recipe, seed=seed, epochs=options.epochs)
         seconds.append(time.perf_counter() - start)
         torch.set_num_threads(1)
         start = time.perf_counter()
-        predicted = np.column_stack(list(network.predict(test).values()))
+        predicted = np.column_stack(list(network.predict(test).values.values()))
         rate = len(test) / (time.perf_counter() - start)
-        errors.append(np.abs(predicted - labels(test)).mean(axis=0))
-        scores.append(np.exp(np.log(paper / errors[-1]).mean()))
+        errors.append(np.abs(predicted - qm7b.labels(test)).mean(axis=0))
+        scores.append(qm7b.score(errors[-1]))
         print(f"{recipe}, seed {seed}: score {scores[-1]:.3f}, {seconds[-1]:.1f} s, {rate:,.0f} predictions/s/core")
     mae = np.mean(errors, axis=0)
     print(f"\n{'property':12} {'paper':>6} {'MAE':>7} {'ratio':>6}")
-    for name, theirs, ours in zip(TABLE_1, paper, mae, strict=True):
+    for name, theirs, ours in zip(qm7b.PAPER, paper, mae, strict=True):
         print(f"{name:12} {theirs:6.2f} {ours:7.3f} {ours / theirs:6.2f}")
     print(f"\nmean score {np.mean(scores):.3f} in {np.mean(seconds):.1f} s on {options.threads} threads")
-    print(f"worst property: {list(TABLE_1)[(mae / paper).argmax()]}, at {(mae / paper).max():.2f} of the paper's MAE")
+    print(
+        f"worst property: {list(qm7b.PAPER)[(mae / paper).argmax()]}, at {(mae / paper).max():.2f} of the paper's MAE"
+    )
     torch.set_num_threads(options.threads)
     step = plain_step_seconds(examples.rows, options.plain_steps)
     print(

@@ -5,7 +5,6 @@ MOLMILL_DATA=... python benchmarks/forest.py [MOLECULES]
 
 import sys
 from importlib.util import find_spec
-from types import SimpleNamespace
 
 import numpy as np
 from measure import SAMPLE, qm9, timed
@@ -16,7 +15,7 @@ from molmill.chemistry.calculations import gasteiger_charges
 from molmill.descriptors.fingerprints import PAPER_SELECTION
 from molmill.models.forest import grow_block, load_rows
 from molmill.models.trees import walk
-from molmill.training.examples import Rows
+from molmill.training.examples import InMemory, Rows
 
 TREES = 32
 
@@ -26,16 +25,8 @@ def rows(structures, columns):
     return np.ascontiguousarray(inputs), gasteiger_charges(structures)[0]
 
 
-class Examples(SimpleNamespace):
-    def __len__(self):
-        return len(self.y)
-
-    def read(self, chosen):
-        return Rows(self.x[chosen], self.y[chosen, None], chosen)
-
-
 def ours(x, y, trees=TREES):
-    data, mean = load_rows(Examples(x=x, y=y, width=x.shape[1]), 0, len(y), np.random.default_rng(0))
+    data, mean = load_rows(InMemory(Rows(x, y[:, None], np.arange(len(y)))), 0, len(y), np.random.default_rng(0))
     state, _ = grow_block(data, mean, 0, range(trees), 0, 1 / 3, 2)
     return lambda x: (
         mean + np.mean([walk(x, state[f"0/{t:06}/links"], state[f"0/{t:06}/values"]) for t in range(trees)], 0)

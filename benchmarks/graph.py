@@ -75,9 +75,7 @@ def three_rings(home, model):
     training, test = qm7b.split()
     folder, _ = trained(home, training[~has_three_ring(training)], test, model, 0)
     flagged, rings = molmill.load_model(folder / "model.h5").assess(test).flags != "", has_three_ring(test)
-    print(
-        f"flagged: {flagged[rings].mean():.1%} of {rings.sum()} with the ring, {flagged[~rings].mean():.1%} of the others"
-    )
+    print(f"flagged: {flagged[rings].mean():.1%} of {rings.sum()} with the ring, {flagged[~rings].mean():.1%} without")
 
 
 def main():

@@ -1,6 +1,6 @@
 """The graph network against SchNetPack's PaiNN on QM7b, one after the other on the same cores.
 
-make peers && MOLMILL_DATA=FOLDER taskset -c 1 python benchmarks/graph_painn.py
+make .venv-peers/installed && MOLMILL_DATA=FOLDER taskset -c 1 python benchmarks/graph_painn.py
 """
 
 import json

@@ -1,6 +1,7 @@
 #!/bin/bash
 # sbatch [SLURM OPTIONS] cluster/run.sbatch STUDY [OPTIONS OF molmill run]
 # sbatch [SLURM OPTIONS] cluster/run.sbatch featurize INPUT --out DIR [OPTIONS]
+# sbatch [SLURM OPTIONS] cluster/run.sbatch predict MODEL INPUT --out PATH [OPTIONS]
 #
 # Snakemake runs inside this one allocation, and srun starts each stage on all of its nodes.
 #SBATCH --job-name=molmill
@@ -18,7 +19,7 @@ fi
 python=${MOLMILL_PYTHON:-$([[ -x .venv/bin/molmill ]] && echo "$PWD/.venv/bin/python" || echo python3)}
 
 case $1 in
-    run | featurize) ;;
+    run | featurize | predict) ;;
     *) set -- run "$@" ;;
 esac
 

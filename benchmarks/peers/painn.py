@@ -16,17 +16,38 @@ loader.T_co = loader._T_co  # the name that SchNetPack 2.1.1 imports
 import schnetpack as spk  # noqa: E402
 
 
+def as_inputs(numbers, centres, others, vectors):
+    return *(torch.as_tensor(part).long() for part in (numbers, centres, others)), torch.as_tensor(vectors).float()
+
+
 def molecules(arrays):
     for first, last in zip(arrays["offsets"], arrays["offsets"][1:], strict=False):
-        positions = torch.tensor(arrays["positions"][first:last], dtype=torch.float32)
-        near = (torch.cdist(positions, positions) < 5).fill_diagonal_(False)
-        centres, others = near.nonzero().T
-        yield (
-            torch.tensor(arrays["numbers"][first:last]).long(),
-            centres,
-            others,
-            positions[others] - positions[centres],
-        )
+        positions = torch.tensor(arrays["positions"][first:last])
+        centres, others = (torch.cdist(positions, positions) < 5).fill_diagonal_(False).nonzero().T
+        yield as_inputs(arrays["numbers"][first:last], centres, others, positions[others] - positions[centres])
+
+
+class Painn(torch.nn.Module):
+    """An extensive target is a sum over the atoms, and any other a mean."""
+
+    def __init__(self, extensive):
+        super().__init__()
+        self.painn = spk.representation.PaiNN(128, 3, spk.nn.GaussianRBF(20, 5.0), spk.nn.CosineCutoff(5.0))
+        self.head, self.extensive = spk.nn.build_mlp(128, len(extensive)), torch.as_tensor(extensive)
+
+    def forward(self, batch):
+        numbers, centres, others, vectors = zip(*batch, strict=True)
+        sizes = torch.tensor([len(part) for part in numbers])
+        shift = torch.repeat_interleave(sizes.cumsum(0) - sizes, torch.tensor([len(part) for part in centres]))
+        inputs = {
+            spk.properties.Z: torch.cat(numbers),
+            spk.properties.Rij: torch.cat(vectors),
+            spk.properties.idx_i: torch.cat(centres) + shift,
+            spk.properties.idx_j: torch.cat(others) + shift,
+        }
+        terms = self.head(self.painn(inputs)["scalar_representation"])
+        sums = spk.nn.scatter_add(terms, torch.repeat_interleave(sizes), len(batch))
+        return torch.where(self.extensive, sums, sums / sizes[:, None])
 
 
 def main():
@@ -39,25 +60,12 @@ def main():
     spread = (labels - baseline)[:training].std(axis=0)
     wanted = torch.tensor((labels - baseline) / spread, dtype=torch.float32)
     torch.manual_seed(0)
-    painn = spk.representation.PaiNN(128, 3, spk.nn.GaussianRBF(20, 5.0), spk.nn.CosineCutoff(5.0))
-    head = spk.nn.build_mlp(128, labels.shape[1])
+    network = Painn(extensive)
 
     def predict(rows):
-        numbers, centres, others, vectors = zip(*(data[row] for row in rows), strict=True)
-        sizes = torch.tensor([len(part) for part in numbers])
-        shift = torch.repeat_interleave(sizes.cumsum(0) - sizes, torch.tensor([len(part) for part in centres]))
-        inputs = {
-            spk.properties.Z: torch.cat(numbers),
-            spk.properties.Rij: torch.cat(vectors),
-            spk.properties.idx_i: torch.cat(centres) + shift,
-            spk.properties.idx_j: torch.cat(others) + shift,
-        }
-        sums = spk.nn.scatter_add(
-            head(painn(inputs)["scalar_representation"]), torch.repeat_interleave(sizes), len(rows)
-        )
-        return torch.where(extensive, sums, sums / sizes[:, None])
+        return network([data[row] for row in rows])
 
-    optimiser = torch.optim.AdamW([*painn.parameters(), *head.parameters()])
+    optimiser = torch.optim.AdamW(network.parameters())
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 2e-3, epochs * -(-training // 32))
     started = time.perf_counter()
     for _ in range(epochs):

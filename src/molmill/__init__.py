@@ -4,15 +4,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from molmill.calculator import Calculator
     from molmill.descriptors.coulomb import coulomb_matrix
     from molmill.descriptors.fingerprints import steinhardt_names
     from molmill.descriptors.steinhardt import steinhardt
     from molmill.errors import MolmillError
     from molmill.formats.reading import read
-    from molmill.models.model import Model, load_model
+    from molmill.models.model import Assessment, Model, load_model
     from molmill.structures import Structures
 
 __all__ = [
+    "Assessment",
+    "Calculator",
     "Model",
     "MolmillError",
     "Structures",
@@ -25,6 +28,8 @@ __all__ = [
 
 # Loaded on first use, so that the command line and the workflow start without numba and torch.
 _HOMES = {
+    "Assessment": "models.model",
+    "Calculator": "calculator",
     "Model": "models.model",
     "MolmillError": "errors",
     "Structures": "structures",

@@ -143,6 +143,11 @@ class Structures:
         return np.diff(self.offsets)
 
     @property
+    def periodic(self) -> np.ndarray:
+        """Whether each structure repeats in any direction."""
+        return np.asarray(self.pbc.any(axis=1))
+
+    @property
     def owners(self) -> np.ndarray:
         """For each atom, the index of its structure in this batch."""
         return np.repeat(np.arange(len(self)), self.sizes)
@@ -156,7 +161,7 @@ class Structures:
     def unpaired(self) -> np.ndarray:
         """Each structure's unpaired electrons: as stated, or else the fewest that a molecule's electrons allow."""
         electrons = np.rint(self.sum_by_structure(self.numbers) - self.charges).astype(np.int64)
-        return np.where(self.multiplicities > 0, self.multiplicities - 1, electrons % 2 * ~self.pbc.any(axis=1))
+        return np.where(self.multiplicities > 0, self.multiplicities - 1, electrons % 2 * ~self.periodic)
 
     def sum_by_structure(self, values: np.ndarray) -> np.ndarray:
         """Sum (atoms,) values over each structure."""

@@ -21,7 +21,7 @@ KINDS = (*NAMES, "C6H6", "C2H6", "C3H6_D3h")
 
 
 def predicted(network, structures):
-    return np.column_stack(list(network.predict(structures).values()))
+    return np.column_stack(list(network.predict(structures).values.values()))
 
 
 def errors(network, names=KINDS):

@@ -1,4 +1,4 @@
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import h5py
 import numpy as np
@@ -12,27 +12,16 @@ from molmill.descriptors.fingerprints import PAPER_SELECTION
 from molmill.models.forest import grow_block, load_rows
 from molmill.models.model import Model, save_model
 from molmill.models.trees import grow_tree, walk
-from molmill.training.examples import Rows
-
-
-@dataclass
-class InMemory:
-    inputs: np.ndarray
-    targets: np.ndarray
-
-    @property
-    def width(self):
-        return self.inputs.shape[1]
-
-    def __len__(self):
-        return len(self.inputs)
-
-    def read(self, rows):
-        return Rows(self.inputs[rows], self.targets[rows, None], rows)
+from molmill.training.examples import InMemory, Rows
 
 
 def binned(inputs, targets, cap=10**9):
-    return load_rows(InMemory(inputs.astype(np.float32), targets), 0, cap, np.random.default_rng(0))
+    return load_rows(
+        InMemory(Rows(inputs.astype(np.float32), targets[:, None], np.arange(len(targets)))),
+        0,
+        cap,
+        np.random.default_rng(0),
+    )
 
 
 def inputs_of(structures):
@@ -44,6 +33,7 @@ def trained(sample):
     train = sample[::4]
     state, _ = grow_block(*binned(inputs_of(train), train.atom_fields["mulliken"]), 0, range(16), 0, 1 / 3, 2)
     about = {"kind": "forest", "targets": ["mulliken"], "charges": ["mulliken"], "units": {"mulliken": "e"}}
+    about |= {"atom_targets": ["mulliken"], "from_smiles": False}
     return state, about | {"columns": ["Z", *PAPER_SELECTION], "numbers": [1, 6, 7, 8, 9], "geometry": "input"}
 
 
@@ -66,7 +56,7 @@ def test_the_forest_is_as_accurate_as_scikit_learns(sample, trained):
     theirs = RandomForestRegressor(16, max_features=1 / 3, random_state=0).fit(
         inputs_of(train), train.atom_fields["mulliken"]
     )
-    predicted = Model(*trained).predictor.predict(test)
+    predicted = Model(*trained).predictor.predict(test).values
     ours, raw, peer = (
         np.abs(values - test.atom_fields["mulliken"]).mean()
         for values in (predicted["mulliken"], predicted["mulliken_raw"], theirs.predict(inputs_of(test)))

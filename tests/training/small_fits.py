@@ -12,10 +12,13 @@ from ase.collections import g2
 from molmill.descriptors.coulomb import coulomb_matrix
 from molmill.errors import InterruptionError
 from molmill.models import coulomb, coulomb_fast
+from molmill.models.graph import fit as graph_fit
+from molmill.models.graph.network import Shape
+from molmill.models.graph.targets import fit_targets
 from molmill.parallel.team import Team
 from molmill.structures import Structures
 from molmill.training.batches import Batches
-from molmill.training.examples import Rows
+from molmill.training.examples import InMemory, Rows
 from molmill.training.loop import Session
 
 TARGETS = ("energy", "size")
@@ -85,6 +88,32 @@ def gradients(team):
     return np.concatenate([[loss], *(part.ravel() for part in parts)])
 
 
+def graph_about(structures, targets):
+    per_atom = [name for name in targets if name in structures.atom_fields]
+    about = {"targets": targets, "atom_targets": per_atom, "charges": per_atom, "units": structures.units}
+    return about | {"numbers": np.unique(structures.numbers).tolist()}
+
+
+def graph_member(structures, targets, steps):
+    return graph_fit.Member(
+        0, graph_about(structures, targets), {}, Shape(2, 32, 32, (16, 8)), 4.0, 16, 300, 1, steps, 0
+    )
+
+
+def graph_gradients(team):
+    structures, labels = rattled(45)
+    labels[:15, 1] = np.nan
+    structures.fields.update(zip(TARGETS, labels.T, strict=True))
+    structures.atom_fields["x"] = structures.positions[:, 0] ** 2
+    member, data = graph_member(structures, [*TARGETS, "x"], 9), InMemory(structures)
+    targets = fit_targets(data, member.about, {})
+    parts = []
+    for size in 15, 1:  # a batch of one leaves a rank without work
+        errors, gradients = graph_fit.Fit(member, targets, 1.0, Batches(data, size, 0), team, 9).gradients(2)
+        parts += [errors, *(part.ravel() for part in gradients.values())]
+    return np.concatenate(parts)
+
+
 def stop_at(step):
     polls = itertools.count()
     return lambda: next(polls) == step
@@ -96,7 +125,7 @@ def main(folder):
     torch.set_num_threads(1)
     with Team.join(MPI.COMM_WORLD) as joined:
         team = Float32Team(joined.rank, joined.size)
-        results = {"gradients": gradients(team)}
+        results = {"gradients": gradients(team), "graph": graph_gradients(team)}
         results |= {recipe: weights(Session(team=team), recipe)[0] for recipe in ("fast", "paper")}
         try:
             weights(Session(folder / "checkpoint", team=team, stop=stop_at(5 if team.rank == 1 else -1)))

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 
 from molmill.stages.gather import summarise_labels
@@ -5,6 +7,6 @@ from molmill.stages.gather import summarise_labels
 
 def test_rounded_charges_add_up_and_other_small_numbers_do_not(sample):
     charges = sample.atom_fields["mulliken"]
-    labels = np.column_stack([charges, charges.round(3), 1e-4 * np.abs(charges), charges + 0.01])
-    shares = summarise_labels(sample, labels, per_atom=True)["adds_up_to_charge"].mean(axis=0)
+    labels = dict(zip("abcd", [charges, charges.round(3), 1e-4 * np.abs(charges), charges + 0.01], strict=True))
+    shares = summarise_labels(replace(sample, atom_fields=labels), list(labels))["adds_up_to_charge"].mean(axis=0)
     assert list(shares) == [1, 1, 0, 0]

@@ -6,10 +6,11 @@ import h5py
 import numpy as np
 import pandas as pd
 import pytest
-from runs import ROOT, SAMPLE, differences, finish, made, molmill_fails, molmill_ok, results, start
+from runs import ROOT, differences, finish, made, molmill_fails, molmill_ok, results, start
 from sklearn import metrics
 
 import molmill
+from molmill.chemistry.calculations import gasteiger_charges
 
 pytestmark = pytest.mark.xdist_group("finished")
 
@@ -104,7 +105,7 @@ def test_a_changed_setting_redoes_only_what_depends_on_it(copy):
     redone = [
         path
         for _, path in made(copy / "out")
-        if not path.startswith((".molmill/predictions/charges", "models/charges"))
+        if not path.startswith((".molmill/predictions/charges", ".molmill/calibration/charges", "models/charges"))
     ]
     assert sorted(redone) == [".molmill/fits/charges/fold0-0-000012.h5", "report.html"]
 
@@ -129,18 +130,18 @@ def test_a_flipped_byte_is_found_when_it_is_read(finished, copy, flip):
     assert not differences(results(finished / "out"), results(copy / "out"))
 
 
-def test_predict_keeps_the_order_and_the_rows_of_rejected_records(finished, sample, tmp_path):
-    (tmp_path / "new.xyz").write_text(
-        "3\n=water\nO 0 0 .12\nH 0 .76 -.47\nH 0 -.76 -.47\n"
-        "2\nHCl\nCl 0 0 0\nH 0 0 1.3\n9\ncut\nH 0 0 0\n2\nHF\nF 0 0 0\nH 0 0 .9\n"
-    )
-    molmill_ok("predict", finished / "out/models/charges/model.h5", tmp_path / "new.xyz", "--out", tmp_path / "new.csv")
-    table = pd.read_csv(tmp_path / "new.csv")
-    assert list(table["structure"]) == [0, 0, 0, 1, 2, 3, 3] and table["name"][0] == "'=water"
-    assert "has Cl" in table["rejected"][3] and "truncated" in table["rejected"][4]
-    assert table["gasteiger"][0] < -0.2 and table["gasteiger"][:3].sum() == pytest.approx(0, abs=1e-9)
-    molmill_ok("predict", finished / "out/models/net/model.h5", SAMPLE, "--out", tmp_path / "all.parquet")
-    table = pd.read_parquet(tmp_path / "all.parquet")
-    expected = molmill.load_model(finished / "out/models/net/model.h5").predict(sample[:5])["homo"]
-    assert list(table["name"]) == list(sample.names)
-    np.testing.assert_allclose(table["homo"][:5], expected, atol=1e-4)
+@pytest.mark.parametrize("name", ["charges", "net"])
+def test_intervals_come_from_structures_that_neither_train_nor_test(finished, sample, name):
+    roles = pd.read_parquet(finished / f"out/.molmill/fits/{name}/roles.parquet").groupby("fold0")["structure"]
+    predictions = pd.read_parquet(finished / f"out/models/{name}/predictions.parquet")
+    assert list(roles.size()) == [80, 256, 64] and set(roles.get_group(0)) == set(predictions["structure"])
+    model = molmill.load_model(finished / f"out/models/{name}/model.h5")
+    target, held = model.targets[0], sample[roles.get_group(2).to_numpy()]
+    labels = held.fields["homo"] if name == "net" else gasteiger_charges(held)[0]
+    assessed = model.assess(held)
+    inside = (assessed.lower[target] - 1e-5 <= labels) & (labels <= assessed.upper[target] + 1e-5)
+    assert inside.mean() == pytest.approx(np.ceil(0.9 * (len(labels) + 1)) / len(labels), abs=0.004)
+    rows = predictions[predictions["target"] == target]
+    reported = pd.read_csv(finished / f"out/models/{name}/metrics.csv")["coverage"][0]
+    assert reported == pytest.approx(rows["reference"].between(rows["lower"], rows["upper"]).mean())
+    assert f"{reported:.1%}" in (finished / "out/report.html").read_text()

@@ -158,6 +158,14 @@ def test_scancel_and_the_same_submission_again(slurm, local, tmp_path):
     assert_whole(tmp_path / "out", local)
 
 
+def test_predictions_through_sbatch(slurm, sample, tmp_path):
+    model = ROOT / "tests/models/format-1/graph.h5"
+    (tmp_path / "out.parquet.molmill/.molmill").mkdir(parents=True)  # as a stopped run leaves it, so ranks resume it
+    words = ["predict", model, SAMPLE, "--out", "out.parquet", "--nodes", 2, "--ranks", 2, "--wait"]
+    molmill_ok("submit", *words, env=slurm, cwd=tmp_path)
+    assert list(pd.read_parquet(tmp_path / "out.parquet")["name"]) == list(sample.names[sample.owners])
+
+
 def test_srun_without_the_right_mpi_plugin_names_the_cure(slurm, tmp_path):
     (tmp_path / "site.sh").write_text("export MOLMILL_SRUN_MPI=none SBATCH_OUTPUT=site.out\n")
     env = slurm | {"MOLMILL_SITE": str(tmp_path / "site.sh")}

@@ -33,6 +33,8 @@ def home(sample, tmp_path_factory):
     reference = {"source": "<b>us</b>", "values": {"resp": {"all": {"mae": 0.0625}}}}
     forest = {"kind": "forest", "targets": ["resp"], "trees": 4, "select": 10, "geometry": "gaff"}
     net = {"kind": "coulomb", "targets": ["$\\e<i>$", "mu"], "steps": 5, "split": {"train": 100}}
+    graph = {"kind": "graph", "targets": ["resp", "$\\e<i>$"], "steps": 4, "geometry": "both", "split": {"train": 100}}
+    graph |= {"report_units": {"$\\e<i>$": "meV"}, "distribute": True}
     study = {
         "title": NAME,
         "data": {"path": "<b>own.xyz", "shard_atoms": 600, "units": {"$\\e<i>$": "hartree"}},
@@ -43,6 +45,7 @@ def home(sample, tmp_path_factory):
             "gaff": forest | {"reference": reference},
             "transfer": forest | {"test_geometry": "input"},
             "net": net | {"learning_curve": {"sizes": [30, 5000], "repeats": 2}},
+            "graph": graph,
         },
     }
     molmill_ok("run", write_study(home, study), "--out", home / "out", "--ranks", 2)
@@ -78,6 +81,21 @@ def test_units_missing_labels_and_the_learning_curve(home):
     assert sorted(curve["size"]) == [30, 30, 100, 100] and curve["mae"].nunique() == 4
 
 
+def test_a_graph_ensemble_learns_both_geometries_over_two_ranks_and_reports_in_other_units(home, sample):
+    gathered = pd.read_parquet(home / "out/training/graph")
+    assert (
+        set(gathered["structure"].value_counts()) == {2}
+        and (gathered["positions"][0] != gathered["positions"][1]).any()
+    )
+    model = molmill.load_model(home / "out/models/graph/model.h5")
+    assert len(model.predictor.members) == 2 and model.units == {"$\\e<i>$": "eV"} and model.charges == ("resp",)
+    rows = pd.read_parquet(home / "out/models/graph/predictions.parquet").query("atom.isna()")
+    tested = molmill.read(home / "<b>own.xyz", skip_bad=True)
+    predicted = model.predict(tested[np.isin(tested.ids, rows["structure"])])["$\\e<i>$"]
+    np.testing.assert_allclose(rows["predicted"], 1000 * predicted, rtol=1e-5)
+    assert pd.read_csv(home / "out/models/graph/metrics.csv")["unit"].iloc[-1] == "meV"
+
+
 def test_the_report_is_self_contained_and_users_text_stays_text(home):
     tags, texts = [], []
     parser = HTMLParser()
@@ -89,7 +107,7 @@ def test_the_report_is_self_contained_and_users_text_stays_text(home):
     text = re.sub(r"\s+", " ", " ".join(texts))
     assert not {"script", "link", "i"} & {tag for tag, _ in tags}
     assert all(attributes.get("src", attributes.get("href", "#")).startswith(("data:", "#")) for _, attributes in tags)
-    assert sum(tag == "img" for tag, _ in tags) == 9 and str(home) not in text
+    assert sum(tag == "img" for tag, _ in tags) == 12 and str(home) not in text
     mae = pd.read_csv(home / "out/models/gaff/metrics.csv")["mae"][0]
     for expected in (
         NAME,

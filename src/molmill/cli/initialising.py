@@ -17,7 +17,8 @@ from molmill.formats.labels import Labels
 from molmill.formats.survey import Survey, survey
 from molmill.formats.table import KNOWN
 from molmill.formats.text import stem
-from molmill.stages.source import refuse_vector, respelt
+from molmill.models.kinds import refuse_vector
+from molmill.stages.source import respelt
 from molmill.storage.atomic import write_text
 from molmill.study.data import Data, is_path
 from molmill.study.loading import data_section

@@ -43,11 +43,11 @@ def run(
     verify: Verify = False,
 ) -> None:
     """Run a study, or resume it."""
-    from molmill.cli.running import Request
+    from molmill.cli.running import StudyRun
     from molmill.study import load_study
 
     loaded = load_study(study, settings or (), data)
-    _start(context, Request(loaded, out or Path("results", Path(study).stem), ranks, only or [], verify), dry_run)
+    _start(context, StudyRun(loaded, out or Path("results", Path(study).stem), ranks, only or [], verify), dry_run)
 
 
 @app.command()
@@ -65,7 +65,7 @@ def featurize(
     verify: Verify = False,
 ) -> None:
     """Write descriptors as Parquet shards. Cutoffs are in Å."""
-    from molmill.cli.running import Request
+    from molmill.cli.running import StudyRun
     from molmill.study import build_study
 
     lists = {"cutoffs": cutoffs, "degrees": degrees, "weights": weights}
@@ -74,7 +74,7 @@ def featurize(
         raise MolmillError(f"--{next(iter(steinhardt))} belongs to --descriptor steinhardt")
     content = {"data": {"path": str(source)}, "descriptors": [descriptor], "steinhardt": steinhardt}
     study = build_study(content, "featurize", Path(), settings or ())
-    _start(context, Request(study, out, ranks, [], verify), dry_run)
+    _start(context, StudyRun(study, out, ranks, [], verify), dry_run)
 
 
 @app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
@@ -88,10 +88,10 @@ def submit(
     account: str | None = None,
     wait: Annotated[bool, Option("--wait", help="Return when the job has ended, with its exit code.")] = False,
 ) -> None:
-    """Submit to Slurm: `submit STUDY ...` takes the options of run, and `submit featurize ...` those of featurize."""
+    """Submit to Slurm: `submit STUDY ...` takes the options of run, and `submit featurize|predict ...` their own."""
     from molmill.cli.submitting import Submission
 
-    words = context.args if context.args[:1] in (["featurize"], ["run"]) else ["run", *context.args]
+    words = context.args if context.args[:1] in (["featurize"], ["predict"], ["run"]) else ["run", *context.args]
     slurm = {
         "nodes": nodes,
         "gpus-per-node": gpus or None,
@@ -106,21 +106,40 @@ def submit(
 @app.command()
 def status(folder: Annotated[Path, Argument(metavar="DIR")]) -> None:
     """Show how far each job of a results folder has come."""
+    from molmill.cli.predicting import work_folder
     from molmill.cli.summaries import show_status
 
-    show_status(folder)
+    show_status(beside if (beside := work_folder(folder)).is_dir() else folder)
 
 
 @app.command()
 def predict(
+    context: typer.Context,
     model: Annotated[Path, Argument(help="A model.h5.")],
     source: Input,
-    out: Annotated[Path, Option(help="A .csv or .parquet file.")],
+    out: Annotated[Path, Option(help="A .csv, .parquet, .extxyz, .sdf or .mol2 file, or a folder for Parquet shards.")],
+    settings: Reading = None,
+    ranks: Ranks = None,
+    dry_run: DryRun = False,
+    verify: Verify = False,
 ) -> None:
-    """Predict a model's targets. A record that cannot be predicted keeps its row, with the cause."""
-    from molmill.cli.predicting import predict_file
+    """Predict a model's targets, with intervals and flags. A rejected record keeps its place, with the cause."""
+    from molmill.cli.predicting import Prediction
+    from molmill.formats.options import DEFAULTS
 
-    predict_file(model, source, out)
+    options = DEFAULTS
+    if settings:
+        from molmill.study.loading import data_section
+
+        data = data_section(source, settings)
+        for key in data.model_fields_set - {"path", *vars(DEFAULTS)} | data.model_fields_set & {"labels"}:
+            raise MolmillError(f"--set data.{key} belongs to a study; predict takes only the keys that say how to read")
+        options = data.reading
+    request = Prediction(model, source, out, options, ranks, verify)
+    request.check()
+    if not context.obj and not dry_run and (batch := request.small_input()):
+        return request.run_here(batch)
+    return _start(context, request, dry_run)
 
 
 @app.command()

@@ -1,62 +1,131 @@
-"""`predict`: a model's values for a file of structures, in the input's order and in bounded memory."""
+"""`predict`: a small input in this process, and a large one through the workflow, in a folder beside the output."""
 
+import re
+import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from molmill.elements import SYMBOLS
 from molmill.errors import MolmillError
-from molmill.formats.reading import frames, in_batches, input_files, parse_frames
-from molmill.formats.tables import write_csv, write_parquet
-from molmill.models.model import Model, load_model
+from molmill.formats.frames import frames, in_batches, input_files
+from molmill.formats.options import ReadOptions
+from molmill.formats.records import Numbered
+from molmill.formats.writing import WRITERS
 from molmill.storage.atomic import replacing
 
-BATCH_ATOMS = 65536
+if TYPE_CHECKING:
+    from molmill.stages.jobs import Plan
+
+SUFFIXES = (".csv", ".parquet", *WRITERS)
+SMALL_ATOMS, SMALL_SMILES = 100_000, 300  # about what the workflow's start takes the time of
+SHARD_ATOMS = 65536
 
 
-def predict_file(model_file: Path, source: Path, out: Path) -> None:
-    if out.suffix.lower() not in (".csv", ".parquet"):
-        raise MolmillError(f"{out}: predictions are written as .csv or .parquet")
-    input_files(source)
-    model = load_model(model_file)
-    columns = {"structure": "int64", "name": "string"} | (
-        {"atom": "int32", "element": "string"} if model.per_atom else {}
-    )
-    for target in model.targets:
-        columns[f"{target}_predicted" if target in (*columns, "rejected") else target] = "double"
-    columns["rejected"] = "string"
-    counts = {"predicted": 0, "rejected": 0}
-    with replacing(out) as temporary:
-        batches = _rows(model, source, counts)
-        if out.suffix.lower() == ".csv":
-            write_csv(temporary, list(columns), (row for batch in batches for row in batch))
-        else:
-            write_parquet(temporary, columns, batches, {"units": model.units})
-    units = ", ".join(f"{target} in {unit}" for target, unit in model.units.items())
-    print(f"{counts['predicted']:,} structures predicted{f' ({units})' if units else ''}: {out}")
-    if counts["rejected"]:
-        print(f'{counts["rejected"]:,} rejected; the column "rejected" gives each cause', file=sys.stderr)
-    if not counts["predicted"]:
-        raise MolmillError(f"no structure of {source} could be predicted")
+def work_folder(out: Path) -> Path:
+    """Beside the output, which then holds nothing but parts and opens as one table."""
+    return out.resolve().with_name(f"{out.resolve().name}.molmill")
 
 
-def _rows(model: Model, source: Path, counts: dict[str, int]) -> Iterator[list[tuple[Any, ...]]]:
-    blank = [None] * (len(model.targets) + 2 * model.per_atom)
-    for batch in in_batches(frames(source), lambda _: BATCH_ATOMS):
-        structures, unreadable = parse_frames(batch)
-        kept, values, causes = model.attempt(structures)
-        keys: list[Any] = [kept.ids, kept.names]
-        if model.per_atom:
-            keys = [*(key[kept.owners] for key in keys), kept.atom_indices, np.array(SYMBOLS)[kept.numbers]]
-        rows = [
-            (*row, None)
-            for row in zip(*(c.tolist() for c in [*keys, *(values[t] for t in model.targets)]), strict=True)
-        ]
-        rows += [(bad.position, bad.source, *blank, bad.cause) for bad in unreadable]
-        rows += [(int(structures.ids[i]), structures.names[i], *blank, cause) for i, cause in causes.items()]
-        counts["predicted"] += len(kept)
-        counts["rejected"] += len(unreadable) + len(causes)
-        yield sorted(rows, key=lambda row: row[0])
+@dataclass(frozen=True)
+class Prediction:
+    model: Path
+    source: Path
+    out: Path
+    options: ReadOptions
+    ranks: int | None = None
+    verify: bool = False
+
+    @property
+    def folder(self) -> Path:
+        return work_folder(self.out)
+
+    @property
+    def suffix(self) -> str:
+        """Empty for a folder of shards."""
+        return "" if self.out.is_dir() else self.out.suffix.lower()
+
+    def check(self) -> None:
+        if self.suffix and self.suffix not in SUFFIXES:
+            raise MolmillError(f"{self.out}: predictions are written as {', '.join(SUFFIXES)}, or into a folder")
+        inputs = [Path(file) for _, file in input_files(self.source, self.options)]
+        if self.out.is_file() and (not self.suffix or any(map(self.out.samefile, inputs))):
+            raise MolmillError(f"--out {self.out} would overwrite {'the input' if self.suffix else 'a file'}")
+        if self.source.is_dir() and self.source.resolve() in self.folder.parents:
+            raise MolmillError(f"--out {self.out} lies in the input's folder, and would be read as input")
+        if self.out.is_dir() and (foreign := next(filter(_is_foreign, self.out.iterdir()), None)):
+            raise MolmillError(
+                f"{self.out} holds {foreign.name}, which is not a part of predictions; use another --out"
+            )
+        if self.folder.exists() and not (self.folder / ".molmill").is_dir():
+            raise MolmillError(f"{self.folder} is in the way of this output's own work; use another --out")
+
+    def small_input(self) -> list[Numbered] | None:
+        first, *more = islice(in_batches(frames(self.source, self.options), lambda _: SMALL_ATOMS), 2)
+        smiles = self.options.rebuild or any(frame.layout == "smiles" for _, frame in first)
+        return None if more or self.folder.exists() or (smiles and len(first) > SMALL_SMILES) else first
+
+    def run_here(self, batch: list[Numbered]) -> None:
+        from molmill.models.model import load_model
+        from molmill.stages.predictions import write_batch
+
+        model, first = load_model(self.model), self.out / "part-000000.parquet"
+        with replacing(self.out if self.suffix else first, self.folder.parent) as temporary:
+            counts = write_batch(model, batch, self.options, self.suffix or ".parquet", temporary)
+        for stale in () if self.suffix else set(self.out.iterdir()) - {first}:
+            stale.unlink()
+        self._summarise(counts)
+
+    def fetch(self) -> None:
+        """Nothing is downloaded."""
+
+    def plan(self) -> "Plan":
+        from molmill.models.model import describe_model
+        from molmill.stages.plan import prediction_plan
+
+        describe_model(self.model)
+        return prediction_plan(self.model, self.source, self.options, self.suffix, SHARD_ATOMS, self.verify)
+
+    def prepare(self) -> None:
+        from molmill.stages.predict import FOLDER
+
+        if not self.suffix:
+            self.out.mkdir(exist_ok=True)
+            (self.folder / FOLDER).unlink(missing_ok=True)
+            (self.folder / FOLDER).symlink_to(Path("..", self.out.resolve().name))
+
+    def preview(self, plan: "Plan") -> None:
+        from molmill.models.model import describe_model
+        from molmill.stages.estimate import sample_input
+
+        about, (structures, atoms, _, exact) = describe_model(self.model), sample_input(self.source, self.options)
+        size = f"{'' if exact else 'about '}{structures:,} structures with {atoms:,} atoms"
+        where = "in one process" if self.small_input() else f"over MPI ranks, with its work in {self.folder}"
+        print(f"Would predict {', '.join(about['targets'])} for {size} into {self.out}, {where}.")
+
+    def conclude(self, plan: "Plan") -> None:
+        from molmill.stages.predict import JOINED
+
+        [manifest] = plan.manifests(self.folder).values()
+        if self.suffix:
+            (self.folder / JOINED).replace(self.out.resolve())
+            shutil.rmtree(self.folder, ignore_errors=True)
+        self._summarise(manifest.facts)
+
+    def _summarise(self, counts: Mapping[str, Any]) -> None:
+        if not counts["predicted"]:
+            raise MolmillError(f"no structure of {self.source} could be predicted. The first: {counts['cause'][0]}")
+        print(f"{counts['predicted']:,} structures predicted: {self.out}")
+        if counts["flagged"]:
+            print(f'{counts["flagged"]:,} are unlike the training set; "flag" gives each reason', file=sys.stderr)
+        if counts["rejected"]:
+            first = counts["cause"][0]
+            print(f'{counts["rejected"]:,} rejected; "rejected" gives each cause. The first: {first}', file=sys.stderr)
+
+
+def _is_foreign(file: Path) -> bool:
+    from molmill.storage.shards import about_file
+
+    return not re.fullmatch(r"part-\d+\.parquet", file.name) or "predictions" not in about_file(file)

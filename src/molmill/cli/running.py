@@ -1,4 +1,4 @@
-"""`run` and `featurize`: check the study, claim the folder, and let Snakemake run the jobs that are due."""
+"""A request goes through the workflow: check it, claim the folder, and let Snakemake run the jobs that are due."""
 
 import os
 import signal
@@ -8,6 +8,7 @@ import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 from molmill.cli.summaries import show_plan, show_results
 from molmill.errors import MolmillError
@@ -20,8 +21,29 @@ from molmill.stages.status import find_error
 from molmill.study import WORKFLOW, Study
 
 
+class Request(Protocol):
+    @property
+    def folder(self) -> Path: ...
+
+    @property
+    def ranks(self) -> int | None: ...
+
+    def fetch(self) -> None:
+        """Download what the jobs will need."""
+
+    def plan(self) -> Plan:
+        """Check everything that can be checked before a job starts."""
+
+    def prepare(self) -> None:
+        """Called once the folder is claimed."""
+
+    def preview(self, plan: Plan) -> None: ...
+
+    def conclude(self, plan: Plan) -> None: ...
+
+
 @dataclass(frozen=True)
-class Request:
+class StudyRun:
     study: Study
     folder: Path
     ranks: int | None
@@ -34,22 +56,35 @@ class Request:
         check_fields(self.study, list(plan.models))
         return plan
 
+    def fetch(self) -> None:
+        fetch_missing(self.study)
+
+    def prepare(self) -> None:
+        """The jobs make their own folders."""
+
+    def preview(self, plan: Plan) -> None:
+        show_plan(self.study, plan, self.folder)
+
+    def conclude(self, plan: Plan) -> None:
+        show_results(plan, self.folder)
+
 
 def preview(request: Request) -> int:
-    show_plan(request.study, request.plan(), request.folder)
+    request.preview(request.plan())
     return 0
 
 
 def execute(request: Request) -> int:
-    fetch_missing(request.study)
+    request.fetch()
     plan, folder = request.plan(), request.folder
     with claims.claimed(folder):
+        request.prepare()
         plan.save(folder)
         if not plan.pending(folder):
             print("Everything is up to date.")
         elif code := _snakemake(folder.absolute(), request.ranks):
             return code
-        show_results(plan, folder)
+    request.conclude(plan)
     return 0
 
 

@@ -12,7 +12,6 @@ from typing import Any
 
 from molmill.cli.running import Request, preview
 from molmill.errors import MolmillError
-from molmill.stages.source import fetch_missing
 
 SCRIPT = (Path(__file__).parents[1] / "cluster" / "run.sbatch").resolve()
 SHORT = 480  # seconds
@@ -38,7 +37,7 @@ class Submission:
             return 0
         if not shutil.which("sbatch"):
             raise MolmillError("sbatch was not found; submit from a cluster's login node, or use `molmill run` here")
-        fetch_missing(request.study)  # here, as compute nodes may have no network
+        request.fetch()  # here, as compute nodes may have no network
         request.plan()
         environment = {**os.environ, "MOLMILL_PYTHON": sys.executable}
         site = Path(os.environ.get("MOLMILL_SITE") or "~/.config/molmill/site.sh").expanduser()

@@ -62,7 +62,7 @@ def refusals(structures: Structures, size: int) -> dict[int, str]:
     """Say why a structure has no Coulomb matrix of this size, by its index in the batch."""
     if not 1 <= size <= MAX_SIZE:
         raise MolmillError(f"a Coulomb matrix holds 1 to {MAX_SIZE} atoms, not {size}")
-    sizes, periodic = structures.sizes, structures.pbc.any(axis=1)
+    sizes, periodic = structures.sizes, structures.periodic
     causes = {
         int(i): f"its {sizes[i]} atoms do not fit a Coulomb matrix of {size}" for i in np.flatnonzero(sizes > size)
     }

@@ -51,7 +51,7 @@ def find_neighbours(structures: Structures, cutoff: float) -> Neighbours:
 
 
 def needs_cell_list(structures: Structures) -> np.ndarray:
-    return ((structures.sizes > SMALL) | structures.pbc.any(axis=1)) & (structures.sizes > 0)
+    return ((structures.sizes > SMALL) | structures.periodic) & (structures.sizes > 0)
 
 
 def too_crowded(structures: Structures, cutoff: Callable[[Structures], float]) -> dict[int, str]:

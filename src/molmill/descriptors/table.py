@@ -41,7 +41,7 @@ def _too_sparse(structures: Structures, settings: Settings) -> None:
     from molmill.descriptors.neighbours import find_neighbours
 
     cutoff = max(Fingerprint.parse(name).cutoff for name in settings["columns"])
-    structures = structures[(structures.sizes > 1) | structures.pbc.any(axis=1)]
+    structures = structures[(structures.sizes > 1) | structures.periodic]
     alone = np.diff(find_neighbours(structures, cutoff).offsets) == 0
     if 2 * alone.sum() > len(alone):
         near = find_neighbours(structures, 2 * cutoff)

@@ -34,7 +34,7 @@ def faults(structures: Structures) -> dict[int, str]:
 
 def reciprocal_cells(structures: Structures) -> np.ndarray:
     """(structures, 3, 3): positions times this are fractions of the periodic cell vectors, and 0 for other axes."""
-    periodic, inverse = structures.pbc.any(axis=1), np.zeros((len(structures), 3, 3))
+    periodic, inverse = structures.periodic, np.zeros((len(structures), 3, 3))
     cells = np.where(structures.pbc[:, :, None] & (np.abs(structures.cells) < FURTHEST), structures.cells, 0)
     if periodic.any():
         inverse[periodic] = np.linalg.pinv(cells[periodic], rcond=1e-9)
@@ -42,7 +42,7 @@ def reciprocal_cells(structures: Structures) -> np.ndarray:
 
 
 def _cell_faults(structures: Structures) -> dict[int, str]:
-    rows = np.flatnonzero(structures.pbc.any(axis=1))
+    rows = np.flatnonzero(structures.periodic)
     if not len(rows):
         return {}
     pbc, cells = structures.pbc[rows], structures.cells[rows]

@@ -35,7 +35,7 @@ def doubts(structures: Structures, drawn: np.ndarray, faulty: Collection[int], a
     starts, numbers, sizes = structures.offsets[:-1], structures.numbers, structures.sizes
     given = structures.tags.get("geometry", np.array("")) != BUILT  # what molmill has built is as its bonds say
     sound = given & ~np.isin(np.arange(len(structures)), list(faulty))
-    molecule = given & ~structures.pbc.any(axis=1)
+    molecule = given & ~structures.periodic
     with np.errstate(all="ignore"):
         depth = np.maximum.reduceat(structures.positions, starts) - np.minimum.reduceat(structures.positions, starts)
         nearest = _nearest_to_first_bonding_atom(structures)

@@ -61,7 +61,7 @@ class Survey:
         self.structures += len(structures)
         self.atoms += len(structures.numbers)
         self.largest = max(self.largest, int(structures.sizes.max(initial=0)))
-        self.periodic += int(structures.pbc.any(axis=1).sum())
+        self.periodic += int(structures.periodic.sum())
         self.charged += int(np.count_nonzero(structures.charges))
         self.from_smiles += sum(tag == BUILT for tag in structures.tags.get("geometry", ()))
         self.elements += Counter(dict(enumerate(np.bincount(structures.numbers).tolist())))

@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torch.optim.adamw import adamw
 
 from molmill.models.coulomb_inputs import fit_binariser
 from molmill.models.coulomb_targets import fit_baseline, residuals, subtract
 from molmill.parallel.team import Team
 from molmill.training.batches import Batches
 from molmill.training.examples import Examples
+from molmill.training.optimisers import adamw
 
 BATCH = 125
 SLOPE = 2.0  # sigm(2 x) is tanh(x), once centred and scaled
@@ -79,13 +79,9 @@ class Fit:
         loss, gradients = self.gradients(step)
         done = (step + 0.5) / self.steps
         rate = RATE * min(done / WARM_UP, (1 - done) / (1 - WARM_UP))
-        counters = [torch.full((), float(step), device=self.team.device) for _ in gradients]
+        decay = DECAY / RATE / max(self.steps, 1000)
         with torch.no_grad():
-            adamw(
-                self.parameters, gradients, self.momenta, self.squares, [], counters, fused=True,
-                lr=rate, beta1=0.9, beta2=0.99, eps=1e-8, weight_decay=DECAY / RATE / max(self.steps, 1000),
-                amsgrad=False, maximize=False,
-            )  # fmt: skip
+            adamw(self.parameters, gradients, self.momenta, self.squares, step, rate, decay)
         return loss, rate
 
     def state(self) -> dict[str, Tensor]:

@@ -16,7 +16,7 @@ def from_centre(structures: Structures) -> np.ndarray:
 def dipole_vectors(structures: Structures, charges: np.ndarray) -> np.ndarray:
     """(structures, 3) sums of q r, in e Å. A periodic structure gets NaN."""
     moments = np.column_stack([structures.sum_by_structure(charges * axis) for axis in from_centre(structures).T])
-    return np.where(structures.pbc.any(axis=1)[:, None], np.nan, moments)
+    return np.where(structures.periodic[:, None], np.nan, moments)
 
 
 def dipoles(structures: Structures, charges: np.ndarray) -> np.ndarray:

@@ -1,8 +1,8 @@
 """What a model's training structures held, and what a new structure has that they did not.
 
 A structure is broken into facts: its charge and size, its atoms' coordinations, its bond lengths, close contacts and
-bond angles. Each fact is one integer, whose high bits say what it is about and whose low bits hold its value. The domain
-is the sorted set of the training facts, so it is small, and the domains of shards merge by union.
+bond angles. Each fact is one integer, whose high bits say what it is about and whose low bits hold its value. The
+domain is the sorted set of the training facts, so it is small, and the domains of shards merge by union.
 """
 
 from collections.abc import Callable, Iterator
@@ -64,7 +64,7 @@ def _keys(kind: int, value: np.ndarray | int, *traits: np.ndarray) -> np.ndarray
 
 
 def _facts(s: Structures) -> Iterator[_Facts]:
-    periodic, unpaired, everyone = s.pbc.any(axis=1), s.unpaired, np.arange(len(s))
+    periodic, unpaired, everyone = s.periodic, s.unpaired, np.arange(len(s))
 
     def state(row: int) -> str:
         kind = "a periodic structure" if periodic[row] else "a molecule"

@@ -1,7 +1,8 @@
 """Intervals by split conformal prediction, from structures that the fit never saw.
 
-A predictor gives each value some doubts, such as the spread of its trees. The half-width is `scale * prod(doubts ** powers)`.
-The powers are a quantile regression that all targets share, and each target's scale is its conformal quantile.
+A predictor gives each value some doubts, such as the spread of its trees. The half-width is
+`scale * prod(doubts ** powers)`. The powers are a quantile regression that all targets share, and each target's scale
+is its conformal quantile.
 """
 
 import math

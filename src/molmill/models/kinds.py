@@ -69,11 +69,7 @@ def check_target(
     target: str, rows: Collection[str], fields: Collection[str], atom_fields: Collection[str], vectors: Collection[str]
 ) -> str:
     """Say which of `rows` a target is given for."""
-    if target in vectors:
-        raise MolmillError(
-            f"{target} is a vector; a target has one number for each structure or each atom, "
-            "so store its length or a component as a field of its own (or, if it has decimal commas, write points)"
-        )
+    refuse_vector(target, vectors)
     known = {"structure": [*fields], "atom": [*atom_fields, "gasteiger"]}
     if found := next((row for row in rows if target in known[row]), None):
         return found
@@ -82,3 +78,11 @@ def check_target(
         raise MolmillError(f'"{target}" is given per {other}; learn it with kind: {kinds}')
     choices = suggestion(target, [name for row in rows for name in known[row]])
     raise MolmillError(f'the data has no field "{target}" with one number for each {" or ".join(rows)}{choices}')
+
+
+def refuse_vector(target: str, vectors: Collection[str]) -> None:
+    if target in vectors:
+        raise MolmillError(
+            f"{target} is a vector; a target has one number for each structure or each atom, "
+            "so store its length or a component as a field of its own (or, if it has decimal commas, write points)"
+        )

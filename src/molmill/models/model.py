@@ -1,10 +1,10 @@
 """A trained model of any kind, and its file."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -19,6 +19,8 @@ from molmill.models.kinds import KINDS
 from molmill.storage.arrays import read_arrays, write_arrays
 from molmill.structures import Structures, StructuresLike, as_structures
 
+T = TypeVar("T")
+
 FORMAT = 1
 FLAG_ATOMS = 16384  # checked against the domain at once
 _NO_SMILES = (
@@ -29,7 +31,7 @@ _NO_SMILES = (
 
 @dataclass(frozen=True, eq=False)
 class Assessment:
-    """Predictions, with how far to trust them. A target has a value for each atom, end to end, or for each structure."""
+    """Predictions, with how far to trust them. A target has a value an atom, end to end, or one a structure."""
 
     structures: Structures  # in the geometry that was predicted on
     values: dict[str, np.ndarray]
@@ -75,11 +77,12 @@ class Model:
         flags = np.full(len(structures), "", object)
         if self.intervals:
             loose = looseness(widths, self.owners(structures), self.intervals.thirds, len(structures))
-            for index in np.flatnonzero(loose > self.intervals.widest):
+            for index in np.flatnonzero(loose > self.intervals.widest).tolist():
                 flags[index] = f"the model is unsure: its intervals are {loose[index]:.1f} times as wide as usual"
-        for batch, first in structures.batches(FLAG_ATOMS) if self._domain is not None else ():
-            for index, reason in domain.novelties(batch, self._domain).items():  # type: ignore[arg-type]
-                flags[np.searchsorted(structures.offsets, first) + index] = reason
+        if self._domain is not None:
+            for batch, first in structures.batches(FLAG_ATOMS):
+                for index, reason in domain.novelties(batch, self._domain).items():
+                    flags[np.searchsorted(structures.offsets, first) + index] = reason
         lower, upper = (
             {target: values[target] + side * width for target, width in zip(self.targets, widths, strict=True)}
             for side in (-1, 1)
@@ -141,6 +144,15 @@ def save_model(path: Path, state: Mapping[str, np.ndarray], about: dict[str, Any
 
 def load_model(path: str | os.PathLike[str]) -> Model:
     """Open a `model.h5`. It holds only numbers and JSON, so loading it runs no code."""
+    return _opened(path, Model)
+
+
+def describe_model(path: Path) -> dict[str, Any]:
+    """What a model file says of itself. This imports nothing of its kind."""
+    return _opened(path, lambda _, about: about)
+
+
+def _opened(path: str | os.PathLike[str], build: Callable[[dict[str, np.ndarray], dict[str, Any]], T]) -> T:
     if not Path(path).is_file():
         raise MolmillError(f"{path}: no such model file; a run writes it to DIR/models/NAME/model.h5")
     content = Path(path).read_bytes()
@@ -148,7 +160,7 @@ def load_model(path: str | os.PathLike[str]) -> Model:
         state, about = read_arrays(content)
         if about["model_format"] > FORMAT or about["kind"] not in KINDS:
             raise MolmillError("it was written by a newer molmill; upgrade to open it")
-        return Model(state, about)
+        return build(state, about)
     except MolmillError as error:
         raise MolmillError(f"{path}: {error}") from None
     except (OSError, KeyError, ValueError, IndexError, TypeError, RuntimeError) as error:

@@ -81,4 +81,10 @@ def rank_environment() -> dict[str, str]:
     """One thread a rank in every library. A stage that may use more asks for them."""
     threads = {f"{pool}_NUM_THREADS": "1" for pool in _THREAD_POOLS}
     # OpenMP's threads spin for milliseconds by default, and one other busy program then slows a fit tenfold.
-    return {"GOMP_SPINCOUNT": "10000", **os.environ, **threads, "PYTHONUNBUFFERED": "1"}
+    # glibc hands large blocks back to the system at once, and every step would fault its arrays in again.
+    tuning = {
+        "GOMP_SPINCOUNT": "10000",
+        "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+        "MALLOC_TRIM_THRESHOLD_": str(128 << 20),
+    }
+    return {**tuning, **os.environ, **threads, "PYTHONUNBUFFERED": "1"}

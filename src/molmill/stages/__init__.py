@@ -12,4 +12,5 @@ VERSIONS = {
     "train": 1,
     "evaluate": 1,
     "report": 1,
+    "predict": 1,
 }

@@ -1,4 +1,4 @@
-"""Each fit's intervals and domain, which evaluate makes before it tests: a task a shard, and then one that joins them."""
+"""Each fit's intervals and domain, which evaluate makes before it tests: a task a shard, and one that joins them."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace

@@ -29,7 +29,7 @@ def measure_input(study: Study) -> Extent:
     if known:
         structures, atoms, largest, exact = known.structures, known.atoms, known.largest, False
     else:
-        structures, atoms, largest, exact = _sample(data_path(study), study.data.reading)
+        structures, atoms, largest, exact = sample_input(data_path(study), study.data.reading)
     if (stride := study.data.reading.stride) > 1:
         structures, atoms, exact = -(-structures // stride), atoms // stride, False
     if study.data.limit and study.data.limit < structures:
@@ -40,7 +40,7 @@ def measure_input(study: Study) -> Extent:
     return Extent(structures, atoms, largest, shards, exact)
 
 
-def _sample(path: Path, options: ReadOptions) -> tuple[int, int, int, bool]:
+def sample_input(path: Path, options: ReadOptions) -> tuple[int, int, int, bool]:
     files = input_files(path, options)
     total = sum(Path(file).stat().st_size for _, file in files)
     structures, atoms, largest, passed, exact = 0, 0, 0, 0, True

@@ -46,7 +46,7 @@ def run(context: Context) -> Facts:
         if settings["limit"]:
             numbered = _sample(numbered, settings["limit"], settings["seed"])
         for index, batch in enumerate(in_batches(numbered, lambda k: shard_atoms(k, settings["shard_atoms"]))):
-            yield context.task(part(FOLDER, index), _content(batch), reading, payload=(index, batch))
+            yield context.task(part(FOLDER, index), content_key(batch), reading, payload=(index, batch))
 
     def work(payload: tuple[int, list[Numbered]], path: Path) -> Facts:
         structures, rejected = parse_frames(payload[1], options, labels, partial(_kept, context, payload[0]))
@@ -79,7 +79,7 @@ def run(context: Context) -> Facts:
     }
 
 
-def _content(batch: list[Numbered]) -> Any:
+def content_key(batch: list[Numbered]) -> Any:
     texts = (pickle.dumps(frame.known) if frame.known else frame.text.encode(errors="replace") for _, frame in batch)
     heads = [(position, frame.source, frame.record, frame.layout, frame.atoms) for position, frame in batch]
     return heads, xxhash.xxh3_128_hexdigest(b"\0".join(texts))

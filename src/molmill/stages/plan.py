@@ -7,11 +7,13 @@ from typing import Any
 from molmill.descriptors.fingerprints import PAPER_SELECTION, in_order
 from molmill.descriptors.table import DESCRIPTORS
 from molmill.errors import MolmillError, suggestion
+from molmill.formats.frames import input_files
+from molmill.formats.options import ReadOptions
 from molmill.models.kinds import KINDS
 from molmill.stages import VERSIONS
 from molmill.stages.jobs import Job, Plan
-from molmill.stages.source import ingest_settings
-from molmill.storage.receipts import digest
+from molmill.stages.source import as_settings, ingest_settings, stamps
+from molmill.storage.receipts import checksum, digest
 from molmill.study.schema import Forest, ModelSection, ModelSettings, Study
 
 
@@ -41,6 +43,21 @@ def make_plan(study: Study, only: Sequence[str] = (), verify: bool = False, fold
             planner.add("report", "page", {"study": settings, "models": chosen}, {job: job for job in needed})
         )
     return Plan({job: planner.jobs[job] for job in needed}, described, verify, {name: models[name] for name in chosen})
+
+
+def prediction_plan(
+    model: Path, source: Path, options: ReadOptions, suffix: str, shard_atoms: int, verify: bool
+) -> Plan:
+    """One job. The `suffix` is that of the file to write, or empty for a folder of shards."""
+    settings = {
+        "checksum": checksum(model),
+        "reading": as_settings(options),
+        "suffix": suffix,
+        "shard_atoms": shard_atoms,
+    }
+    key = digest(VERSIONS["predict"], settings, stamps(input_files(source, options)))
+    job = Job("predict", "shards", settings | {"model": str(model.absolute()), "path": str(source.absolute())}, {}, key)
+    return Plan({job.id: job}, {}, verify)
 
 
 class _Planner:

@@ -50,10 +50,17 @@ def ingest_settings(study: Study) -> tuple[dict[str, Any], dict[str, Any]]:
         exclude = sorted(data.exclude) if isinstance(data.exclude, list) else _excluded(study)
     settings = {"limit": data.limit, "exclude": exclude, "shard_atoms": data.shard_atoms}
     settings["seed"] = study.seed if data.limit else None
-    stamps = digest([(name, (status := os.stat(file)).st_size, status.st_mtime_ns) for name, file in files])  # noqa: PTH116
-    options = asdict(reading) | {"types": {str(kind): symbol for kind, symbol in reading.type_symbols.items()}}
-    identity = {**settings, "reading": options | {"labels": None}, "files": stamps}
+    options = as_settings(reading)
+    identity = {**settings, "reading": options | {"labels": None}, "files": stamps(files)}
     return {**settings, "reading": options, "path": str(data_path(study))}, identity
+
+
+def stamps(files: Sequence[tuple[str, str]]) -> str:
+    return digest([(name, (status := os.stat(file)).st_size, status.st_mtime_ns) for name, file in files])  # noqa: PTH116
+
+
+def as_settings(options: ReadOptions) -> dict[str, Any]:
+    return asdict(options) | {"types": {str(kind): symbol for kind, symbol in options.type_symbols.items()}}
 
 
 def reading_options(study: Study) -> ReadOptions:

@@ -41,7 +41,7 @@ def survey(context: Context, field: str | None, seed: int, skip: bool) -> Any:
     def look(index: int) -> list[Any]:
         s = read_structures(shards(context)[index].read())
         values = {**s.fields, **s.tags}[field] if field else s.ids
-        return [s.ids, values, bond_graph_keys(s), atom_order_keys(s), s.pbc.any(axis=1)]
+        return [s.ids, values, bond_graph_keys(s), atom_order_keys(s), s.periodic]
 
     if not (seen := context.ranks.deal(() if skip else range(len(shards(context))), look)):
         return None

@@ -1,4 +1,4 @@
-"""Networks as tasks: one for each member of each fit. Ranks share a task only if there are ranks to spare, and it pays."""
+"""Networks as tasks: one for each member of each fit. Ranks share a task only if some are spare and it pays."""
 
 import math
 import shutil
@@ -33,7 +33,8 @@ def train(context: Context, data: TrainingSet, fits: Sequence[Fit], abouts: Sequ
     settings, ranks, name = context.settings, context.ranks, context.job.name
     trainer, checkpoints = import_module(TRAINERS[settings["kind"]]), STATE / "checkpoints" / name
     options = {key: value for key, value in settings.items() if key not in _NOT_OF_THE_RESULT}
-    members, tasks = [], []
+    members: list[tuple[Fit, Any]] = []
+    tasks = []
     for fit, about in zip(fits, abouts, strict=True):
         sizes = np.repeat(*(data.index[key][fit.trains_on] for key in ("atoms", "rows")))
         for number, member in enumerate(trainer.members(sizes, about, options, fit.seed)):

@@ -1,7 +1,8 @@
 """Structures and descriptors as Parquet."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -30,12 +31,12 @@ def as_arrow(values: np.ndarray, *, nulls: np.ndarray | None = None) -> pa.Array
     """Wrap an array without `pyarrow.array`, which imports pandas wherever that is installed: 0.4 s on every rank."""
     if values.ndim > 1:
         return pa.FixedSizeListArray.from_arrays(as_arrow(values.reshape(-1)), int(np.prod(values.shape[1:])))
+    valid = pa.py_buffer(np.packbits(~nulls, bitorder="little")) if nulls is not None else None
     if values.dtype == object:
         texts = [text.encode() for text in values]
         offsets = np.cumsum([0, *map(len, texts)], dtype=np.int32)
-        return pa.Array.from_buffers(pa.string(), len(texts), [None, *map(pa.py_buffer, (offsets, b"".join(texts)))])
+        return pa.Array.from_buffers(pa.string(), len(texts), [valid, *map(pa.py_buffer, (offsets, b"".join(texts)))])
     data = np.packbits(values, bitorder="little") if values.dtype == bool else np.ascontiguousarray(values)
-    valid = pa.py_buffer(np.packbits(~nulls, bitorder="little")) if nulls is not None else None
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [valid, pa.py_buffer(data)])
 
 
@@ -63,6 +64,30 @@ def write_columns(path: Path, columns: Mapping[str, np.ndarray], about: dict[str
     table = pa.Table.from_arrays(list(arrays.values()), schema=pa.schema(fields, metadata(about)))
     options = {"use_dictionary": False, "compression": "none", "write_statistics": ["structure"]}
     pq.write_table(table, path, write_batch_size=16384, **options)
+
+
+def write_table(path: Path, columns: Mapping[str, tuple[np.ndarray, np.ndarray]], about: dict[str, Any]) -> None:
+    """Write columns for users, each with a mask of its missing values."""
+    arrays = [as_arrow(values, nulls=missing) for values, missing in columns.values()]
+    texts = [name for name, (values, _) in columns.items() if values.dtype == object]
+    table = pa.Table.from_arrays(arrays, list(columns), metadata=metadata(about))
+    pq.write_table(table, path, use_dictionary=texts, write_page_checksum=True)
+
+
+def join_tables(path: Path, contents: Iterable[bytes]) -> None:
+    tables = (pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False) for content in contents)
+    first = next(tables)
+    with pq.ParquetWriter(path, first.schema, write_page_checksum=True) as writer:
+        for table in chain([first], tables):
+            writer.write_table(table)
+
+
+def about_file(path: Path) -> dict[str, Any]:
+    """What molmill noted in a Parquet file. It is empty for any other file."""
+    try:
+        return json.loads((pq.read_schema(path).metadata or {}).get(b"molmill", "{}"))
+    except (OSError, ValueError):
+        return {}
 
 
 def read_columns(content: bytes, names: list[str] | None = None) -> dict[str, np.ndarray]:

@@ -20,10 +20,10 @@ class Schedule:
 def schedule(effort: str, atoms: int) -> Schedule:
     """More data gets fewer epochs and larger batches, so the time grows with about its square root."""
     much, amount = atoms >= MUCH, atoms / REFERENCE
-    small, wide = Shape(3, 64, 96, (32, 16)), Shape(4, 128, 192, (64, 32))
+    small, wide = Shape(3, 64, 96, (48, 16)), Shape(4, 128, 192, (64, 32))
     shape, members, epochs = {
-        "quick": (small, 1, 20),
-        "standard": (small, 1, 100) if much else (small, 2, 66),
-        "best": (wide, 2, 400) if much else (small, 10, 100),
+        "quick": (small, 1, 24),
+        "standard": (small, 1, 66) if much else (small, 2, 66),
+        "best": (wide, 2, 400) if much else (small, 8, 66),
     }[effort]
     return Schedule(shape, members, epochs * min(2, amount**-0.6), round(min(8000, max(250, 1000 * amount**0.3))))

@@ -40,7 +40,7 @@ class Ensemble:
         causes = too_crowded(structures, lambda _: self.cutoff)
         for name, kind in zip(self.names, self.targets.kinds, strict=True):
             if kind in ("dipole", "extent"):
-                periodic = np.flatnonzero(structures.pbc.any(axis=1)).tolist()
+                periodic = np.flatnonzero(structures.periodic).tolist()
                 causes |= dict.fromkeys(periodic, f'it is periodic, and "{name}" is a molecule\'s {kind}')
         return causes
 

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.optim.adamw import adamw
 
 from molmill.descriptors.neighbours import find_neighbours
 from molmill.errors import MolmillError
@@ -21,11 +20,10 @@ from molmill.structures import Structures
 from molmill.training.batches import Batches
 from molmill.training.examples import Examples
 from molmill.training.loop import Session, train
-from molmill.training.muon import muon
+from molmill.training.optimisers import adamw, muon
 
 RATE, WARM_UP = 1e-2, 0.03
-DECAY = 9.0  # weight decay times the peak rate times the steps, so that a fit of any length forgets equally often
-BALANCE = 0.7  # a target weighs in by its recent error to minus this power, so that noisy ones do not drown the rest
+DECAY = 12.0  # weight decay times the peak rate times the steps, so that a fit of any length forgets equally often
 MAX_ATOMS = 100_000  # of a training structure: its gradients take 2 GB
 SAMPLE_ATOMS = 30_000  # that the strength of the messages and the whitening are measured on
 USUAL_NEIGHBOURS = 12.0  # within the cutoff in a small molecule; messages are weaker where there are more
@@ -128,7 +126,7 @@ class Fit:
             errors = (predicted - wanted).abs()
             sums.append(errors.sum())
             surprise.append((hardness - (errors.detach() / self.recent[index] + 0.05).log()).square().sum())
-        errors, balance = torch.stack(sums), self.recent**-BALANCE
+        errors, balance = torch.stack(sums), 1 / self.recent  # so that noisy targets do not drown the rest
         loss = ((errors * balance / balance.mean() + torch.stack(surprise)) / counts.clamp(1)).mean()
         gradients = torch.autograd.grad(loss, list(self.weights.values()), materialize_grads=True)
         errors = errors.detach()
@@ -145,15 +143,10 @@ class Fit:
         for name in MATRICES:
             muon(self.weights[name], gradients[name], self.momenta[name], rate, decay, self.team.fast_bf16)
         self.weights["filter"].mul_(1 - rate * decay)
-        parts = (
-            [part[name].contiguous() for name in self.squares]
-            for part in (self.weights, gradients, self.momenta, self.squares)
+        weights, slopes, momenta = (
+            [part[name] for name in self.squares] for part in (self.weights, gradients, self.momenta)
         )
-        counters = [torch.full((), float(step), device=self.team.device) for _ in self.squares]
-        adamw(
-            *parts, [], counters, fused=True,
-            lr=rate, beta1=0.9, beta2=0.99, eps=1e-8, weight_decay=0, amsgrad=False, maximize=False,
-        )  # fmt: skip
+        adamw(weights, slopes, momenta, list(self.squares.values()), step, rate, 0)
         return errors.mean(), rate
 
     def state(self) -> dict[str, Tensor]:

@@ -1,11 +1,11 @@
 """What the network is left to learn of each target, and how atoms make up a structure's value. All in float64.
 
-| Readout | The value | Its least-squares baseline has a term for each element's |
-| extensive | a sum over the atoms | count |
-| intensive | a mean with learned weights | share of the atoms |
-| dipole | the length of sum(q r + atomic dipole) | (none) |
-| extent | a sum of learned terms in 1 and r² | count and sum of r² |
-| atom, charge | one for each atom; charges add up to the total | mean |
+Readout        The value                                         Its baseline has a term for each element's
+extensive      a sum over the atoms                              count
+intensive      a mean with learned weights                       share of the atoms
+dipole         the length of sum(q r + atomic dipole)            (none)
+extent         a sum of learned terms in 1 and r²                count and sum of r²
+atom, charge   one for each atom; charges add up to the total    mean
 """
 
 from collections.abc import Mapping, Sequence
@@ -61,7 +61,7 @@ def labels(structures: Structures, about: Mapping[str, Any]) -> list[np.ndarray]
 
 
 def fit_targets(examples: Examples[Structures], about: Mapping[str, Any], pooling: Mapping[str, str]) -> Targets:
-    """Two passes over all the rows, since an element may be rare: one for the baselines, and one for what they leave."""
+    """Two passes over all the rows, as an element may be rare: for the baselines, and for what they leave."""
     names, elements = about["targets"], np.array(about["numbers"])
     size = 3 * len(elements) + 3
     grams, lowest, periodic = np.zeros((len(names), size + 1, size + 1)), np.full(len(names), np.inf), False
