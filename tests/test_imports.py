@@ -5,6 +5,19 @@ import sys
 from runs import ROOT
 
 SOURCE = ROOT / "src/molmill"
+# A package imports only from the lines above its own.
+LAYERS = [
+    "errors elements kernels lanes startup",
+    "record parallel",
+    "structures",
+    "units storage",
+    "descriptors chemistry",
+    "formats training report",
+    "models study",
+    "stages calculator",
+    "cli",
+]
+HOMES = {"mpi4py": "parallel", "openbabel": "chemistry", "rdkit": "chemistry"}
 
 
 def imports(file):
@@ -14,19 +27,15 @@ def imports(file):
 
 
 def test_imports_point_one_way():
-    forbidden = {
-        "cli": (),
-        "stages": ("molmill.cli",),
-        "descriptors": ("molmill.cli", "molmill.stages", "molmill.models", "molmill.storage", "mpi4py", "pathlib"),
-        "structures.py": tuple(f"molmill.{folder.name}" for folder in SOURCE.iterdir() if folder.is_dir()),
-    }
-    files = [file for file in SOURCE.rglob("*.py") if file.name != "__main__.py"]
-    assert len(files) > 40
+    depths = {name: depth for depth, layer in enumerate(LAYERS) for name in layer.split()}
+    files = [file for file in SOURCE.rglob("*.py") if file.parent != SOURCE or not file.name.startswith("__")]
+    assert len(files) > 100
     for file in files:
-        package = file.relative_to(SOURCE).parts[0]
-        banned = forbidden.get(package, ("molmill.cli", "molmill.stages"))
-        banned += ("mpi4py",) * (package != "parallel") + ("openbabel",) * (package != "chemistry")
-        assert not [name for name in imports(file) if name.startswith(banned)], file
+        package = file.relative_to(SOURCE).parts[0].removesuffix(".py")
+        for library, part, *_ in (f"{name}.".split(".") for name in imports(file)):
+            assert library != "molmill" or part == package or depths[part] < depths[package], (file, part)
+            assert HOMES.get(library, package) == package, (file, library)
+            assert (package, library) != ("descriptors", "pathlib"), file
 
 
 def test_a_dry_run_needs_no_mpi_and_nothing_heavy(tmp_path):

@@ -4,7 +4,7 @@ import pytest
 from runs import SAMPLE, write_study
 
 from molmill import MolmillError
-from molmill.cli.running import Request
+from molmill.cli.running import StudyRun
 from molmill.stages.plan import make_plan
 from molmill.study import BUNDLED, load_study
 
@@ -38,7 +38,7 @@ FOREST = {"kind": "forest", "targets": ["gasteiger"]}
 def test_a_fault_is_one_message_before_any_job(tmp_path, setting, message):
     path = write_study(tmp_path, {"data": {"path": str(SAMPLE)}, "models": {"m": FOREST}})
     with pytest.raises(MolmillError, match=re.escape(message)):
-        Request(load_study(str(path), [setting]), tmp_path / "out", None, [], False).plan()
+        StudyRun(load_study(str(path), [setting]), tmp_path / "out", None, [], False).plan()
 
 
 def test_a_key_given_twice_is_refused(tmp_path):

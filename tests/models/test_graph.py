@@ -30,7 +30,7 @@ def network(sample):
     """Every second HOMO is missing, and so is every seventh atom's charge."""
     own = sample[np.arange(len(sample)) % 5 > 0]
     own.fields["homo"][::2], own.atom_fields["mulliken"][::7] = np.nan, np.nan
-    return trained(own, TARGETS, steps=250)
+    return trained(own, TARGETS, steps=500)
 
 
 @pytest.mark.parametrize("components", [3, 5])
@@ -109,7 +109,7 @@ def test_it_sees_charge_and_spin(sample):
     charged, high = np.arange(400) // 100 % 2, np.arange(400) // 200
     ions = replace(ions, charges=2.0 * charged, multiplicities=1 + 2 * high, fields={"either": 1.0 * (charged != high)})
     assert (
-        np.abs(trained(ions, ["either"], steps=80).predict(ions).values["either"] - ions.fields["either"]).max() < 0.2
+        np.abs(trained(ions, ["either"], steps=250).predict(ions).values["either"] - ions.fields["either"]).max() < 0.2
     )
 
 

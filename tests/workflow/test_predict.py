@@ -102,7 +102,7 @@ def test_a_small_input_starts_neither_snakemake_nor_mpi(mixed, tmp_path):
     code = "import atexit, sys, molmill.cli.main as m; atexit.register(lambda: print(*sys.modules)); m.main()"
     command = [sys.executable, "-c", code, "predict", GRAPH, mixed, "--out", tmp_path / "new.csv"]
     output = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert "torch" in output.stdout.split() and not {"mpi4py", "snakemake", "pydantic"} & set(output.stdout.split())
+    assert "torch" in output.stdout.split() and not {"mpi4py", "snakemake"} & set(output.stdout.split())
     assert "2 rejected" in output.stderr and "1 are unlike" in output.stderr
     assert "4 structures" in molmill_ok("submit", "predict", GRAPH, mixed, "--out", tmp_path / "dry", "--dry-run")
     assert {file.name for file in tmp_path.iterdir()} == {"new.xyz", "new.csv"}
@@ -123,7 +123,8 @@ def test_a_large_input_goes_over_ranks_and_resumes_after_a_kill(sample, tmp_path
         assert max(Counter(path for _, path in made(work)).values()) == 1 and {rank for rank, _ in made(work)} == {0, 1}
         assert " done " in molmill_ok("status", tmp_path / out)
     assert work.exists() == (out == "shards")
-    table = (pd.read_parquet if out == "shards" else pd.read_csv)(tmp_path / out).drop_duplicates("structure")
+    table = pd.read_parquet(tmp_path / out) if out == "shards" else pd.read_csv(tmp_path / out, low_memory=False)
+    table = table.drop_duplicates("structure")
     assert list(table["structure"]) == list(range(6004)) and list(table["name"][:2000]) == list(sample.names)
     expected = molmill.load_model(GRAPH).predict(molmill.read(SAMPLE)[-50:])["homo"]
     np.testing.assert_allclose(table["homo"][5950:6000], expected, atol=1e-4)

@@ -83,9 +83,8 @@ def test_units_missing_labels_and_the_learning_curve(home):
 
 def test_a_graph_ensemble_learns_both_geometries_over_two_ranks_and_reports_in_other_units(home, sample):
     gathered = pd.read_parquet(home / "out/training/graph")
-    assert (
-        set(gathered["structure"].value_counts()) == {2}
-        and (gathered["positions"][0] != gathered["positions"][1]).any()
+    assert set(gathered["structure"].value_counts()) == {2} and not np.allclose(
+        *(np.stack(gathered["positions"][row]) for row in (0, 1))
     )
     model = molmill.load_model(home / "out/models/graph/model.h5")
     assert len(model.predictor.members) == 2 and model.units == {"$\\e<i>$": "eV"} and model.charges == ("resp",)

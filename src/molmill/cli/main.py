@@ -8,6 +8,7 @@ import typer
 from typer import Argument, Option
 
 from molmill.errors import MolmillError
+from molmill.startup import spare_the_collector
 
 app = typer.Typer(
     help="Molecular structures to descriptors, trained property models and a report.",
@@ -212,6 +213,7 @@ def _is_input(word: str, words: list[str]) -> bool:
 
 
 def main() -> None:
+    spare_the_collector()
     try:
         app(_join_lists(sys.argv[1:]), "molmill")
     except (MolmillError, OSError) as error:

@@ -11,7 +11,7 @@ from molmill.errors import MolmillError
 from molmill.stages.context import Context
 from molmill.storage.receipts import STATE
 from molmill.storage.shards import read_columns
-from molmill.storage.training_set import TrainingSet
+from molmill.training.gathered import TrainingSet
 from molmill.training.splits import TRAIN, UNUSED, Order, calibration_size
 
 FOLDER = f"{STATE}/fits"

@@ -15,9 +15,9 @@ from molmill.stages.context import Context, Facts
 from molmill.stages.featurize import chosen_fingerprints
 from molmill.stages.sharded import check_rejections, each_shard, load_shard, shard_inputs, shards
 from molmill.storage.shards import read_columns, row_keys
-from molmill.storage.training_set import write_part, write_whole
 from molmill.structures import Structures
 from molmill.training.examples import Rows
+from molmill.training.gathered import write_part, write_whole
 from molmill.units import standard
 
 CHARGE_TOLERANCE = 0.02  # e; labels rounded to three decimals still add up within it

@@ -20,6 +20,7 @@ from molmill.stages.context import Context
 from molmill.stages.jobs import Job, Manifest, Plan, inputs_digest
 from molmill.stages.rejected import write_rejected
 from molmill.stages.status import Status, error_line
+from molmill.startup import spare_the_collector
 from molmill.storage.leases import Lease
 from molmill.storage.receipts import STATE, read_json, write_json
 
@@ -55,6 +56,7 @@ class _Stop:
 
 
 def main(name: str, size: int) -> None:
+    spare_the_collector()
     ranks, stop = Ranks(), _Stop()
     try:
         ranks = Ranks.start(size)

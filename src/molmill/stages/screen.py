@@ -16,8 +16,8 @@ from molmill.stages.split import survey, survey_inputs
 from molmill.stages.train_forest import grow
 from molmill.storage.receipts import STATE, Receipt
 from molmill.storage.shards import read_columns, write_columns
-from molmill.storage.training_set import TrainingSet
 from molmill.structures import Structures
+from molmill.training.gathered import TrainingSet
 from molmill.training.splits import TRAIN, assign
 
 LARGEST_SHARE = 0.2  # of the structures

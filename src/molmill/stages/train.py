@@ -9,7 +9,7 @@ from molmill.stages.context import Context, Facts
 from molmill.stages.fits import CALIBRATES, FOLDER, TRAINS, Fit, list_fits
 from molmill.storage.receipts import Receipt
 from molmill.storage.shards import write_columns
-from molmill.storage.training_set import TrainingSet
+from molmill.training.gathered import TrainingSet
 
 CHARGE_SHARE = 0.99  # of the training structures, whose labels must add up to their charge for a target to be one
 

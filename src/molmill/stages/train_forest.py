@@ -12,7 +12,7 @@ from molmill.stages.context import Context, Facts
 from molmill.stages.fits import FOLDER, Fit
 from molmill.storage.arrays import write_arrays
 from molmill.storage.receipts import Receipt
-from molmill.storage.training_set import TrainingSet
+from molmill.training.gathered import TrainingSet
 
 
 def grow(

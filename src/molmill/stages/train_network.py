@@ -21,7 +21,7 @@ from molmill.stages.fits import FOLDER, Fit
 from molmill.stages.sharded import WATER
 from molmill.storage.arrays import write_arrays
 from molmill.storage.receipts import STATE, Receipt
-from molmill.storage.training_set import TrainingSet
+from molmill.training.gathered import TrainingSet
 from molmill.training.loop import Session
 
 MAX_THREADS = 8  # the batches are too small for more

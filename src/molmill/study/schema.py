@@ -6,6 +6,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from molmill.descriptors import fingerprints
+from molmill.descriptors.table import DESCRIPTORS
+from molmill.errors import suggestion
 from molmill.study.data import Data
 from molmill.study.section import Count, Section
 
@@ -13,6 +15,12 @@ from molmill.study.section import Count, Section
 def _model_name(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}", name):
         raise ValueError("a model's name becomes a folder, so use up to 64 letters, digits, '.', '_' and '-'")
+    return name
+
+
+def _descriptor(name: str) -> str:
+    if name not in DESCRIPTORS:
+        raise ValueError(f'there is no descriptor "{name}"{suggestion(name, DESCRIPTORS)}')
     return name
 
 
@@ -150,7 +158,7 @@ class Study(Section):
     data: Data
     seed: int = Field(0, ge=0, strict=True)
     split: Split = Split(test=0.2)
-    descriptors: list[Literal["steinhardt", "coulomb"]] = []
+    descriptors: list[Annotated[str, AfterValidator(_descriptor)]] = []
     steinhardt: Steinhardt = Steinhardt()
     coulomb: Coulomb = Coulomb()
     screen: Screen = Screen()
