@@ -25,6 +25,4 @@ with tempfile.TemporaryDirectory() as scratch:
         )
         status = Status.load(out, Plan.load(out).jobs["train/graph"])
         seconds[ranks] = status.updated - status.started
-    print(
-        f"200 steps: {seconds[1]:.1f} s on one rank, {seconds[2]:.1f} s on two, {seconds[1] / seconds[2]:.2f} times as fast"
-    )
+    print(f"200 steps: {seconds[1]:.1f} s on one rank, {seconds[2]:.1f} s on two; ratio {seconds[1] / seconds[2]:.2f}")

@@ -12,7 +12,9 @@ from molmill.errors import InterruptionError
 from molmill.models.graph import fit, messages
 from molmill.models.graph.ensemble import Ensemble
 from molmill.models.graph.inputs import KNOTS, Graph
+from molmill.models.graph.network import evaluate
 from molmill.models.graph.targets import fit_targets
+from molmill.parallel.team import Team
 from molmill.training.examples import InMemory
 from molmill.training.loop import Session
 
@@ -45,6 +47,19 @@ def test_the_kernels_give_the_values_and_gradients_of_plain_torch(sample, compon
         outputs = function(pairs, *inputs)
         results.append([*outputs, *torch.autograd.grad(outputs, inputs, weights)])
     torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
+
+
+def test_the_arithmetic_of_a_gpu_trains_as_well(sample, monkeypatch):
+    """Plain torch for the messages, and bf16 for the layers and for Muon."""
+    member, data, errors = graph_member(sample[:32], TARGETS, 10), InMemory(sample[:32]), []
+    for bf16 in False, True:
+        monkeypatch.setattr(Team, "fast_bf16", bf16)
+        if bf16:
+            monkeypatch.setattr("molmill.models.graph.network.exchange", messages.plain)
+            monkeypatch.setattr(fit, "evaluate", lambda *inputs: evaluate(*inputs[:4], bf16=True))
+        errors.append(member.train(data, Session())["history"][:, 2])
+    assert errors[0][-1] < 0.9 * errors[0][0] and (errors[0] != errors[1]).any()
+    np.testing.assert_allclose(*errors, rtol=0.1)
 
 
 def test_it_finds_how_each_target_is_made_up_and_beats_its_baseline(network, sample):

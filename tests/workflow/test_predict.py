@@ -5,6 +5,7 @@ import json
 import signal
 import subprocess
 import sys
+import zipfile
 from collections import Counter
 
 import ase.io
@@ -88,6 +89,12 @@ def test_nothing_of_the_users_is_overwritten(mixed, tmp_path):
         with pytest.raises(molmill.MolmillError, match=cause):
             predict_here(mixed, out)
     assert mixed.read_text() == MIXED and len(list(tmp_path.rglob("*"))) == 3
+
+
+def test_an_input_without_structures_is_one_message(tmp_path):
+    zipfile.ZipFile(tmp_path / "empty.zip", "w").close()
+    with pytest.raises(molmill.MolmillError, match="no structures there"):
+        predict_here(tmp_path / "empty.zip", tmp_path / "new.csv")
 
 
 def test_smiles_are_refused_by_a_model_of_other_geometries_and_taken_by_one_of_gaffs(tmp_path):

@@ -121,6 +121,14 @@ def test_plain_snakemake_finds_and_heals_a_lost_shard(finished, copy):
     assert not differences(results(finished / "out"), results(copy / "out"))
 
 
+def test_ranks_that_start_together_compile_a_kernel_once(copy):
+    (copy / "out/splits/study.parquet").unlink()
+    env = {"MOLMILL_RANKS": "3", "NUMBA_CACHE_DIR": str(copy / "cache"), "NUMBA_DEBUG_CACHE": "1"}
+    molmill_ok("-m", "molmill.stages", "split/study", program="python", env=env, cwd=copy / "out")
+    log = (copy / "out/logs/split-study.log").read_text()
+    assert log.count("data saved") == 1 and log.count("data loaded") == 2
+
+
 def test_a_flipped_byte_is_found_when_it_is_read(finished, copy, flip):
     flip(copy / "out/descriptors/steinhardt/part-000003.parquet")
     (copy / "out/training/charges/part-000003.h5").unlink()

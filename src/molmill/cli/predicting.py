@@ -13,6 +13,7 @@ from molmill.errors import MolmillError
 from molmill.formats.frames import frames, in_batches, input_files
 from molmill.formats.options import ReadOptions
 from molmill.formats.records import Numbered
+from molmill.formats.table import KNOWN
 from molmill.formats.writing import WRITERS
 from molmill.storage.atomic import replacing
 
@@ -53,7 +54,7 @@ class Prediction:
         inputs = [Path(file) for _, file in input_files(self.source, self.options)]
         if self.out.is_file() and (not self.suffix or any(map(self.out.samefile, inputs))):
             raise MolmillError(f"--out {self.out} would overwrite {'the input' if self.suffix else 'a file'}")
-        if self.source.is_dir() and self.source.resolve() in self.folder.parents:
+        if self.suffix != ".csv" and self.source.resolve() in self.folder.parents:
             raise MolmillError(f"--out {self.out} lies in the input's folder, and would be read as input")
         if self.out.is_dir() and (foreign := next(filter(_is_foreign, self.out.iterdir()), None)):
             raise MolmillError(
@@ -63,7 +64,9 @@ class Prediction:
             raise MolmillError(f"{self.folder} is in the way of this output's own work; use another --out")
 
     def small_input(self) -> list[Numbered] | None:
-        first, *more = islice(in_batches(frames(self.source, self.options), lambda _: SMALL_ATOMS), 2)
+        if not (batches := list(islice(in_batches(frames(self.source, self.options), lambda _: SMALL_ATOMS), 2))):
+            raise MolmillError(f"{self.source}: no structures there; {KNOWN}")
+        first, *more = batches
         smiles = self.options.rebuild or any(frame.layout == "smiles" for _, frame in first)
         return None if more or self.folder.exists() or (smiles and len(first) > SMALL_SMILES) else first
 

@@ -11,12 +11,13 @@ import numpy as np
 from molmill.elements import SYMBOLS
 from molmill.errors import MolmillError
 from molmill.models.dipoles import dipoles
-from molmill.models.model import Assessment, Model, warm
+from molmill.models.model import Assessment, Model
 from molmill.stages import model_files
 from molmill.stages.calibrate import calibrated
 from molmill.stages.context import Context, Facts, Task
 from molmill.stages.fits import folds
-from molmill.stages.sharded import WATER, failures, load_shard, note_failures, shard_inputs, shards
+from molmill.stages.predict import get_ready
+from molmill.stages.sharded import failures, load_shard, note_failures, shard_inputs, shards
 from molmill.storage.receipts import STATE, digest
 from molmill.storage.shards import row_keys, write_columns
 from molmill.training.metrics import Errors
@@ -57,7 +58,7 @@ def run(context: Context) -> Facts:
         write_columns(path, {key: np.concatenate([row[key] for row in rows]) for key in (rows[0] if rows else ())}, {})
         return {"fit": number, "shard": index, "errors": errors, **failures(structures, causes)}
 
-    context.warm(lambda: warm(fits[0].about["kind"], WATER))
+    get_ready(context, about["kind"])
     fits = calibrated(context, fits, restore)
     tasks = list(_tasks(context, fits, folder)) if context.ranks.leads else []
     pieces = context.spread("pieces", tasks, work, "shards")

@@ -88,7 +88,7 @@ def gather(
                 f'report_units: "{name}" is in {units.get(name, "no stated unit")}, which is not like {unit}'
             )
     about = {"targets": targets, "atom_targets": per_atom, "columns": list(columns), "units": units}
-    about["from_smiles"] = data["from_smiles"] > 0
+    about["from_smiles"] = 2 * data["from_smiles"] > data["structures"]
     whole = context.task(f"{folder}.h5", about, [key(index) for index in range(len(parts))])
 
     def summarise(index: int) -> dict[str, np.ndarray]:

@@ -7,6 +7,7 @@ from molmill.errors import MolmillError
 from molmill.formats.frames import frames, in_batches, shard_atoms
 from molmill.formats.options import ReadOptions
 from molmill.formats.records import Numbered
+from molmill.formats.table import KNOWN
 from molmill.models.model import load_model, warm
 from molmill.stages.context import Context, Facts, Task
 from molmill.stages.ingest import content_key
@@ -24,11 +25,7 @@ def run(context: Context) -> Facts:
     model = load_model(settings["model"])
     if checksum(Path(settings["model"])) != settings["checksum"]:
         raise MolmillError(f"{settings['model']} changed just now; run the same command again")
-    if model.kind == "graph":
-        from molmill.parallel.team import Team
-
-        Team.alone(context.ranks.local_rank).claim_device()
-    context.warm(lambda: warm(model.kind, WATER))
+    get_ready(context, model.kind)
 
     def tasks() -> Iterator[Task]:
         batches = in_batches(frames(Path(settings["path"]), options), lambda k: shard_atoms(k, settings["shard_atoms"]))
@@ -40,12 +37,23 @@ def run(context: Context) -> Facts:
         return write_batch(model, payload[1], options, suffix, path, header=payload[0] == 0)
 
     parts = context.spread("shards", tasks(), work, "shards")
+    if not parts:
+        raise MolmillError(f"{settings['path']}: no structures there; {KNOWN}")
     context.clear(FOLDER, "part-*", [receipt.path for receipt in parts])
     if settings["suffix"]:
         task = context.task(JOINED, [receipt.checksum for receipt in parts])
         context.single("joined", task, lambda path: _join(parts, suffix, path))
     counts = {key: sum(receipt.facts[key] for receipt in parts) for key in ("predicted", "flagged", "rejected")}
     return counts | {"cause": [cause for receipt in parts for cause in receipt.facts["cause"]][:1]}
+
+
+def get_ready(context: Context, kind: str) -> None:
+    """Give each rank its GPU, and the kernels that a model of this kind predicts with."""
+    if kind == "graph":
+        from molmill.parallel.team import Team
+
+        Team.alone(context.ranks.local_rank).claim_device()
+    context.warm(lambda: warm(kind, WATER))
 
 
 def _join(parts: Sequence[Receipt], suffix: str, path: Path) -> None:

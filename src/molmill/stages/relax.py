@@ -8,7 +8,7 @@ import numpy as np
 from molmill.chemistry.calculations import gaff_geometries
 from molmill.descriptors.bonds import bond_graph_keys
 from molmill.stages.context import Context, Facts
-from molmill.stages.sharded import each_shard, failures, load_shard, shard_inputs
+from molmill.stages.sharded import WATER, each_shard, failures, load_shard, shard_inputs
 from molmill.storage.shards import write_structures
 
 
@@ -28,6 +28,7 @@ def run(context: Context) -> Facts:
             "bonds_changed": int(changed.sum()),
         }
 
+    context.warm(lambda: bond_graph_keys(WATER))
     receipts = each_shard(context, "geometries/gaff", lambda index: shard_inputs(context, index), work)
     counted = ("relaxed", "unconverged", "default_parameters", "bonds_changed")
     return {name: sum(receipt.facts[name] for receipt in receipts) for name in counted}

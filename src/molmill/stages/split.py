@@ -8,7 +8,7 @@ import numpy as np
 from molmill.descriptors.bonds import atom_order_keys, bond_graph_keys
 from molmill.errors import MolmillError, suggestion
 from molmill.stages.context import Context, Facts
-from molmill.stages.sharded import shards
+from molmill.stages.sharded import WATER, shards
 from molmill.storage.shards import read_structures, write_columns
 from molmill.training.splits import UNUSED, Order, assign
 
@@ -37,6 +37,8 @@ def survey(context: Context, field: str | None, seed: int, skip: bool) -> Any:
     data = context.inputs["structures"].facts
     if field and field not in (known := data["fields"] + data["tags"]):
         raise MolmillError(f'split.field: the data has no field "{field}"{suggestion(field, known)}')
+
+    context.warm(lambda: bond_graph_keys(WATER))
 
     def look(index: int) -> list[Any]:
         s = read_structures(shards(context)[index].read())
