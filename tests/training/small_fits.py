@@ -124,7 +124,7 @@ def main(folder):
 
     torch.set_num_threads(1)
     with Team.join(MPI.COMM_WORLD) as joined:
-        team = Float32Team(joined.rank, joined.size)
+        team = Float32Team(joined.rank, joined.size, comm=joined.comm)
         results = {"gradients": gradients(team), "graph": graph_gradients(team)}
         results |= {recipe: weights(Session(team=team), recipe)[0] for recipe in ("fast", "paper")}
         try:

@@ -26,6 +26,7 @@ class Team:
     rank: int = 0
     size: int = 1
     device: torch.device = CPU
+    comm: Any = None  # its mpi4py communicator, which adds up on a CPU in a fraction of the time that gloo takes
 
     @classmethod
     def alone(cls, local_rank: int = 0) -> Team:
@@ -43,7 +44,7 @@ class Team:
         if size == 1:
             return cls(device=device)
         gpus = comm.allgather(str(torch.cuda.get_device_properties(device).uuid) if device.type == "cuda" else None)
-        # NCCL refuses two ranks on one GPU. Flags always go through gloo, so that they do not wait for the GPU.
+        # NCCL refuses two ranks on one GPU. A checkpoint always goes through gloo.
         backend = "cpu:gloo,cuda:nccl" if all(gpus) and len(set(gpus)) == size else "gloo"
         if rank == 0:
             host = _meeting_host(hosts)
@@ -52,7 +53,7 @@ class Team:
         else:
             host, port = comm.bcast(None)
             store = dist.TCPStore(host, port, size, timeout=JOIN_TIMEOUT)
-        team = cls(rank, size, device)
+        team = cls(rank, size, device, comm)
         team.claim_device()
         dist.init_process_group(backend, store=store, rank=rank, world_size=size)
         return team
@@ -93,17 +94,16 @@ class Team:
         if self.size == 1:
             return
         flat = torch.cat([tensor.reshape(-1) for tensor in tensors])
-        dist.all_reduce(flat)
+        if self.device.type == "cuda":
+            dist.all_reduce(flat)
+        else:
+            self.comm.Allreduce(flat.numpy().copy(), flat.numpy())
         for tensor, total in zip(tensors, flat.split([tensor.numel() for tensor in tensors]), strict=True):
             tensor.copy_(total.view_as(tensor))
 
     def any(self, flag: bool) -> bool:
         """Tell every rank whether the flag is raised on any of them."""
-        if self.size == 1:
-            return flag
-        count = torch.tensor([int(flag)])
-        dist.all_reduce(count)
-        return bool(count)
+        return flag if self.size == 1 else bool(self.comm.allreduce(int(flag)))
 
     def broadcast(self, data: bytes) -> bytes:
         """Give every rank the bytes of rank 0, which must not be empty."""
