@@ -21,8 +21,8 @@ with tempfile.TemporaryDirectory() as scratch:
             stale.unlink()
         os.sched_setaffinity(0, cpus[:ranks])
         run(
-            [*MOLMILL, *words, "--set", "models.graph.steps=200", "--set", "models.graph.split={train: 0.8, test: 100}"]
+            [*MOLMILL, *words, "--set", "models.graph.steps=400", "--set", "models.graph.split={train: 0.8, test: 100}"]
         )
         status = Status.load(out, Plan.load(out).jobs["train/graph"])
         seconds[ranks] = status.updated - status.started
-    print(f"200 steps: {seconds[1]:.1f} s on one rank, {seconds[2]:.1f} s on two; ratio {seconds[1] / seconds[2]:.2f}")
+    print(f"400 steps: {seconds[1]:.1f} s on one rank, {seconds[2]:.1f} s on two; ratio {seconds[1] / seconds[2]:.2f}")

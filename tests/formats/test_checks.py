@@ -134,3 +134,11 @@ def test_bohr_is_caught_and_converted(tmp_path, sample):
     assert len(molmill.read(tmp_path / "a.xyz", accept=["bond_lengths"])) == len(images)
     with pytest.raises(MolmillError, match="times their usual length"):
         molmill.read(saved(tmp_path, "b.xyz", as_xyz(images[:1])), length_unit="bohr")
+
+
+def test_a_bare_carbon_passes_if_the_mulliken_charges_show_that_no_atom_is_missing(tmp_path):
+    """As in a molecule of QM9 that fell apart."""
+    text = "3\nProperties=species:S:1:pos:R:3:mulliken:R:1\nC 0 0 0 {}\nN 0 .01 1.3 .2\nN .01 0 2.43 -.1\n"
+    assert len(molmill.read(saved(tmp_path, "whole.xyz", text.format(-0.1)))) == 1
+    with pytest.raises(MolmillError, match="hydrogens seem to be missing"):
+        molmill.read(saved(tmp_path, "stripped.xyz", text.format(-0.4)))

@@ -111,7 +111,8 @@ def graph_gradients(team):
     for size in 15, 1:  # a batch of one leaves a rank without work
         errors, gradients = graph_fit.Fit(member, targets, 1.0, Batches(data, size, 0), team, 9).gradients(2)
         parts += [errors, *(part.ravel() for part in gradients.values())]
-    return np.concatenate(parts)
+    learner = graph_fit.Fit(member, targets, 1.0, Batches(data, 15, 0), team, 9)
+    return np.concatenate([*parts, [learner.step(step)[0] for step in range(4)]])
 
 
 def stop_at(step):

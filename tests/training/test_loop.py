@@ -148,6 +148,6 @@ def test_ranks_on_several_hosts_meet_at_the_first_ones_name():
     assert team._meeting_host(["node1", "node2"]) == "node1"
 
 
-def test_two_ranks_give_a_graph_network_the_gradients_of_one(two_ranks):
+def test_two_ranks_give_a_graph_network_the_gradients_and_losses_of_one(two_ranks):
     for found in two_ranks[1]:
         np.testing.assert_allclose(found["graph"], small_fits.graph_gradients(Float32Team()), rtol=1e-3, atol=1e-5)

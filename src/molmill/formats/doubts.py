@@ -142,7 +142,9 @@ def _signs_of_drawing(record: Record) -> str | None:
 
 def _skeleton(record: Record) -> str | None:
     """No carbon has a hydrogen, and atoms lack more bonds than the charge and the unpaired electrons account for."""
-    numbers = record.numbers
+    numbers, mulliken = record.numbers, record.atom_fields.get("mulliken", np.zeros(1))
+    if mulliken.any() and abs(mulliken.sum() - record.charge) < 1e-4:  # lost hydrogens would take their charges along
+        return None
     if record.bonds is not None and 1 not in numbers:
         lacking = _lacking_by_bonds(record)
     else:

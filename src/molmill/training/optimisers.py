@@ -6,27 +6,40 @@ import torch
 from torch import Tensor
 from torch.optim.adamw import adamw as torch_adamw
 
+from molmill.parallel.team import Team
+
 MOMENTUM = 0.95
 _QUINTIC = 3.4445, -4.7750, 2.0315  # Newton-Schulz coefficients from Jordan et al.'s Muon (2024)
 
 
-def muon(weights: Tensor, gradients: Tensor, momenta: Tensor, rate: float, decay: float, bf16: bool) -> None:
-    """Step a (count, rows, columns) stack of matrices in place. The step is as large as AdamW's at the same rate.
+def muon(
+    weights: Sequence[Tensor], gradients: Sequence[Tensor], momenta: Sequence[Tensor],
+    rate: float, decay: float, team: Team,
+) -> None:  # fmt: skip
+    """Step (count, rows, columns) stacks of matrices in place. The step is as large as AdamW's at the same rate.
 
-    This is momentum with every singular value pushed towards one. torch's own Muon always does that in bf16, which a
-    processor without it emulates many times slower, and takes the matrices one at a time.
+    This is momentum with every singular value pushed towards one, for which the ranks take the stacks in turn. torch's
+    own Muon always does that in bf16, which a processor without it emulates many times slower.
     """
-    momenta.lerp_(gradients, 1 - MOMENTUM)
-    tall = weights.shape[1] > weights.shape[2]
-    step = gradients.lerp(momenta, MOMENTUM)
-    step = (step.mT if tall else step) / (step.norm(dim=(1, 2), keepdim=True) + 1e-20)
-    step = step.bfloat16() if bf16 else step
+    steps = []
+    for index, (gradient, momentum) in enumerate(zip(gradients, momenta, strict=True)):
+        ahead, ours = gradient.lerp(momentum.lerp_(gradient, 1 - MOMENTUM), MOMENTUM), index % team.size == team.rank
+        steps.append(_orthogonalised(ahead, team.fast_bf16) if ours else ahead.zero_())
+    team.add_up(steps)
+    for weight, step in zip(weights, steps, strict=True):
+        weight.mul_(1 - rate * decay).add_(step, alpha=-0.2 * rate * max(weight.shape[1:]) ** 0.5)
+
+
+def _orthogonalised(stack: Tensor, bf16: bool) -> Tensor:
+    if stack.shape[1] > stack.shape[2]:
+        return _orthogonalised(stack.mT, bf16).mT
+    stack = stack / (stack.norm(dim=(1, 2), keepdim=True) + 1e-20)
+    stack = stack.bfloat16() if bf16 else stack
     for _ in range(5):
-        gram = step @ step.mT
-        step = torch.baddbmm(
-            step, torch.baddbmm(gram, gram, gram, beta=_QUINTIC[1], alpha=_QUINTIC[2]), step, beta=_QUINTIC[0]
-        )
-    weights.mul_(1 - rate * decay).add_(step.mT if tall else step, alpha=-0.2 * rate * max(weights.shape[1:]) ** 0.5)
+        gram = stack @ stack.mT
+        polynomial = torch.baddbmm(gram, gram, gram, beta=_QUINTIC[1], alpha=_QUINTIC[2])
+        stack = torch.baddbmm(stack, polynomial, stack, beta=_QUINTIC[0])
+    return stack.float()
 
 
 def adamw(

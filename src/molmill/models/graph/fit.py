@@ -140,12 +140,11 @@ class Fit:
         self.recent.lerp_(errors.clamp(1e-4), 0.02)
         done = (step + 0.5) / self.steps
         rate, decay = RATE * min(done / WARM_UP, (1 - done) / (1 - WARM_UP)), DECAY / RATE / max(self.steps, 3000)
-        for name in MATRICES:
-            muon(self.weights[name], gradients[name], self.momenta[name], rate, decay, self.team.fast_bf16)
+        parts = self.weights, gradients, self.momenta
+        weights, slopes, momenta = ([part[name] for name in MATRICES] for part in parts)
+        muon(weights, slopes, momenta, rate, decay, self.team)
         self.weights["filter"].mul_(1 - rate * decay)
-        weights, slopes, momenta = (
-            [part[name] for name in self.squares] for part in (self.weights, gradients, self.momenta)
-        )
+        weights, slopes, momenta = ([part[name] for name in self.squares] for part in parts)
         adamw(weights, slopes, momenta, list(self.squares.values()), step, rate, 0)
         return errors.mean(), rate
 

@@ -19,7 +19,8 @@ from molmill.models.graph.messages import FILTERS, exchange
 from molmill.units import DEBYE_PER_E_ANGSTROM
 
 Weights = Mapping[str, Tensor]
-MATRICES = ("signal", "mix0", "mix1", "hidden", "update", "context", "head")  # stacks, by round, that Muon trains
+# The stacks, by round, that Muon trains. In this order, two ranks that take turns get equal work.
+MATRICES = ("hidden", "update", "mix0", "signal", "context", "head", "mix1")
 SUMMED = 0.25  # scales an atom's term in a sum, and its charge in e
 
 
