@@ -7,6 +7,7 @@ import subprocess
 import sys
 import zipfile
 from collections import Counter
+from pathlib import Path
 
 import ase.io
 import numpy as np
@@ -123,7 +124,10 @@ def test_a_large_input_goes_over_ranks_and_resumes_after_a_kill(sample, tmp_path
     if out == "shards":
         run = start(*words, "--ranks", 2, env=holding(tmp_path / "hook", "predict/shards", 2))
         until(lambda: len(list(tmp_path.glob("hook/held*"))) == 2)
-        processes(work, "molmill.stages.rank")[0].send_signal(signal.SIGKILL)
+        rank = processes(work, "molmill.stages.rank")[0]
+        shared = [Path(mapped.path) for mapped in rank.memory_maps() if "mpich_shm" in mapped.path]
+        rank.send_signal(signal.SIGKILL)
+        assert shared and not any(file.exists() for file in shared)
         assert finish(run)[0] and len(list((tmp_path / out).iterdir())) == 4
     assert "6,002 structures predicted" in molmill_ok(*words, "--ranks", 1)
     if out == "shards":

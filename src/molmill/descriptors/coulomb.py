@@ -5,21 +5,23 @@
 Montavon et al., New J. Phys. 15, 095003 (2013), doi:10.1088/1367-2630/15/9/095003.
 """
 
-from collections.abc import Iterator
 from typing import Literal, get_args
 
 import numpy as np
 
 from molmill.errors import MolmillError
+from molmill.kernels import kernel
 from molmill.structures import Structures, StructuresLike, as_structures
 from molmill.units import BOHR
 
 Form = Literal["plain", "sorted", "eigenvalues", "random"]
+FORMS = get_args(Form)
 
 MAX_SIZE = 1000  # atoms; one such matrix takes 8 MB
 MIN_DISTANCE = 1e-3  # Å; nearer atoms are one atom written twice
 TIE = 1e-10  # row norms this close, relatively, differ only by floating-point rounding
 CHUNK_ENTRIES = 1 << 18  # matrix entries worked on at once
+_DIAGONAL = 0.5 * np.arange(256.0) ** 2.4  # by atomic number
 
 
 def coulomb_matrix(
@@ -34,27 +36,28 @@ def coulomb_matrix(
     - eigenvalues: by falling absolute value.
     - random: by row norm plus N(0, 1) noise, which depends only on `seed` and the structure's id.
     """
-    if form not in get_args(Form):
-        raise MolmillError(f'no Coulomb matrix of form "{form}" (the forms are {", ".join(get_args(Form))})')
+    if form not in FORMS:
+        raise MolmillError(f'no Coulomb matrix of form "{form}" (the forms are {", ".join(FORMS)})')
     batch = as_structures(structures)
     if size is None:
         size = min(int(batch.sizes.max(initial=1)), MAX_SIZE)
     for index, cause in refusals(batch, size).items():
         raise MolmillError(f"{batch.describe(index)}: {cause}")
-    result = np.zeros((len(batch), size) if form == "eigenvalues" else (len(batch), size, size))
-    for rows, atoms in _equal_sized(batch, np.arange(len(batch))):
-        count = atoms.shape[1]
-        matrices = _plain(batch.numbers[atoms], batch.positions[atoms])
-        if form == "eigenvalues":
-            values = np.linalg.eigvalsh(matrices)
+    if form == "eigenvalues":
+        return _eigenvalues(batch, size)
+    result = np.zeros((len(batch), size, size))
+    noise = keyed_noise(batch.ids, size, seed) if form == "random" else np.empty((0, 0))
+    _fill(batch.offsets, batch.numbers, batch.positions, form == "sorted", noise, result)
+    return result
+
+
+def _eigenvalues(batch: Structures, size: int) -> np.ndarray:
+    result, sizes = np.zeros((len(batch), size)), batch.sizes
+    for count in np.unique(sizes[sizes > 0]).tolist():
+        group = np.flatnonzero(sizes == count)
+        for rows in np.array_split(group, min(len(group), 1 + len(group) * count**2 // CHUNK_ENTRIES)):
+            values = np.linalg.eigvalsh(coulomb_matrix(batch[rows], "plain", count))
             result[rows, :count] = np.take_along_axis(values, np.argsort(-np.abs(values), axis=1), axis=1)
-            continue
-        if form == "sorted":
-            matrices = reorder(matrices, canonical_order(matrices, TIE))
-        elif form == "random":
-            noisy = np.linalg.norm(matrices, axis=2) + keyed_noise(batch.ids[rows], count, seed)
-            matrices = reorder(matrices, np.argsort(-noisy, axis=1))
-        result[rows, :count, :count] = matrices
     return result
 
 
@@ -62,37 +65,116 @@ def refusals(structures: Structures, size: int) -> dict[int, str]:
     """Say why a structure has no Coulomb matrix of this size, by its index in the batch."""
     if not 1 <= size <= MAX_SIZE:
         raise MolmillError(f"a Coulomb matrix holds 1 to {MAX_SIZE} atoms, not {size}")
-    sizes, periodic = structures.sizes, structures.periodic
-    causes = {
-        int(i): f"its {sizes[i]} atoms do not fit a Coulomb matrix of {size}" for i in np.flatnonzero(sizes > size)
-    }
-    causes |= {int(i): "it is periodic, and a Coulomb matrix describes a molecule" for i in np.flatnonzero(periodic)}
-    for rows, atoms in _equal_sized(structures, np.flatnonzero((sizes <= size) & ~periodic)):
-        close = _distances(structures.positions[atoms]) < MIN_DISTANCE
-        for row in np.flatnonzero(close.any(axis=(1, 2))):
-            first, second = np.argwhere(close[row])[0]
-            causes[int(rows[row])] = f"atoms {first} and {second} (counted from 0) are in the same place"
-    return dict(sorted(causes.items()))
+    found = _obstacles(structures.offsets, structures.positions, structures.pbc, size)
+    causes = {}
+    for index, first, second in found.tolist():
+        if first >= 0:
+            causes[index] = f"atoms {first} and {second} (counted from 0) are in the same place"
+        elif structures.pbc[index].any():
+            causes[index] = "it is periodic, and a Coulomb matrix describes a molecule"
+        else:
+            causes[index] = f"its {structures.sizes[index]} atoms do not fit a Coulomb matrix of {size}"
+    return causes
 
 
-def canonical_order(matrices: np.ndarray, tie: float = 1.0) -> np.ndarray:
+@kernel
+def _obstacles(offsets: np.ndarray, positions: np.ndarray, pbc: np.ndarray, size: int) -> np.ndarray:
+    """A row for each refused structure: its index, and two atoms in one place or else -1."""
+    found, count = np.empty((len(pbc), 3), np.int64), 0
+    for index in range(len(pbc)):
+        first, atoms, one, other = offsets[index], offsets[index + 1] - offsets[index], -1, -1
+        refused = atoms > size or pbc[index, 0] or pbc[index, 1] or pbc[index, 2]
+        for i in range(0 if refused else atoms):
+            for j in range(i + 1, atoms):
+                if _squared_distance(positions, first + i, first + j) < MIN_DISTANCE**2 and not refused:
+                    refused, one, other = True, i, j
+        found[count, 0], found[count, 1], found[count, 2] = index, one, other
+        count += refused
+    return found[:count]
+
+
+@kernel
+def _squared_distance(positions: np.ndarray, i: int, j: int) -> float:
+    a, b = np.uint64(i), np.uint64(j)
+    x, y, z = positions[a, 0] - positions[b, 0], positions[a, 1] - positions[b, 1], positions[a, 2] - positions[b, 2]
+    return x * x + y * y + z * z
+
+
+@kernel
+def _fill(
+    offsets: np.ndarray, numbers: np.ndarray, positions: np.ndarray, by_norm: bool, noise: np.ndarray, out: np.ndarray
+) -> None:
+    """With `noise`, the atoms go by norm plus noise."""
+    size = out.shape[1]
+    matrix, order, work = np.empty((size, size)), np.empty(size, np.uint64), np.empty((2, size))
+    for index in range(len(out)):
+        first, count = offsets[index], offsets[index + 1] - offsets[index]
+        for i in range(count):
+            order[i], charge = i, np.float64(numbers[first + i])
+            for j in range(i):
+                distance = np.sqrt(_squared_distance(positions, first + i, first + j))
+                matrix[i, j] = matrix[j, i] = charge * numbers[first + j] * BOHR / distance
+            matrix[i, i] = _DIAGONAL[numbers[first + i]]
+        if by_norm or len(noise):
+            _norms(matrix, count, work[0])
+            for i in range(count if len(noise) else 0):
+                work[0, i] += noise[index, i] + 100  # positive, as a norm is
+            _order(matrix, count, TIE if by_norm else 0.0, work, order)
+        for i in range(count):
+            for j in range(count):
+                out[index, i, j] = matrix[order[i], order[j]]
+
+
+@kernel
+def _norms(matrix: np.ndarray, count: int, norms: np.ndarray) -> None:
+    """The matrix is symmetric, so its rows can be added up side by side."""
+    for j in range(count):
+        norms[j] = 0.0
+    for i in range(count):
+        for j in range(count):
+            norms[j] += matrix[i, j] * matrix[i, j]
+    for j in range(count):
+        norms[j] = np.sqrt(norms[j])
+
+
+@kernel
+def _order(matrix: np.ndarray, count: int, tie: float, work: np.ndarray, order: np.ndarray) -> None:
+    """`work[0]` holds the norms, and `order` keeps the atoms still to place, by falling norm, behind those placed."""
+    norms, nearness = work[0], work[1]
+    for i in range(count):
+        place, nearness[i] = i, 0.0
+        while place and norms[order[place - 1]] < norms[i]:
+            order[place], place = order[place - 1], place - 1
+        order[place] = i
+    for place in range(count):
+        best, rival, floor = place, place + 1, norms[order[place]] * (1 - tie)
+        while rival < count and norms[order[rival]] >= floor:
+            if norms[order[rival]] + nearness[order[rival]] > norms[order[best]] + nearness[order[best]]:
+                best = rival
+            rival += 1
+        chosen = order[best]
+        for later in range(best, place, -1):
+            order[later] = order[later - 1]
+        order[place], weight = chosen, 1 / (place + np.pi)  # irrational, so that different entries have different sums
+        for j in range(count):
+            nearness[j] += matrix[chosen, j] * weight
+
+
+@kernel
+def canonical_order(matrices: np.ndarray) -> np.ndarray:
     """Return a (structures, size) order of the atoms that does not depend on the order given, with padding last.
 
     The row norms of symmetric atoms differ only by rounding, so a plain sort would walk round a benzene ring in an
     arbitrary order. Here the next atom is the one whose norm and entries with the atoms already placed are largest,
-    which leaves to the rounding only choices that a symmetry makes equal. Only atoms whose norm is within the share
-    `tie` of the largest one left compete: all by default, and a tiny `tie` sorts by norm.
+    which leaves to the rounding only choices that a symmetry makes equal. All atoms compete here; for the sorted form,
+    only those whose norm is within the share TIE of the largest one left.
     """
-    total, count = matrices.shape[:2]
-    rows, order = np.arange(total), np.empty((total, count), np.int64)
-    norms, nearness = np.linalg.norm(matrices, axis=2), np.zeros((total, count))
-    for place in range(count):
-        tied = norms >= norms.max(axis=1, keepdims=True) * (1 - tie)
-        order[:, place] = chosen = np.where(tied, norms + nearness, -np.inf).argmax(axis=1)
-        norms[rows, chosen] = -np.inf
-        # Irrational weights keep different sets of entries from having one sum.
-        nearness += matrices[rows, chosen] / (place + np.pi)
-    return order
+    count = matrices.shape[1]
+    orders, work = np.empty((len(matrices), count), np.uint64), np.empty((2, count))
+    for index in range(len(matrices)):
+        _norms(matrices[index], count, work[0])
+        _order(matrices[index], count, 1.0, work, orders[index])
+    return orders.view(np.int64)
 
 
 def atomic_numbers(matrices: np.ndarray) -> np.ndarray:
@@ -117,29 +199,6 @@ def _mix(words: np.ndarray) -> np.ndarray:
     words = (words ^ (words >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     words = (words ^ (words >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return words ^ (words >> np.uint64(31))
-
-
-def _equal_sized(structures: Structures, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yield bounded groups of rows with one atom count, and the (rows, count) indices of their atoms."""
-    sizes = structures.sizes[rows]
-    for count in np.unique(sizes[sizes > 0]):
-        group, length = rows[sizes == count], max(1, CHUNK_ENTRIES // count**2)
-        for start in range(0, len(group), length):
-            chunk = group[start : start + length]
-            yield chunk, structures.offsets[chunk, None] + np.arange(count)
-
-
-def _distances(positions: np.ndarray) -> np.ndarray:
-    """Return (structures, atoms, atoms) distances, infinite from an atom to itself."""
-    squares = sum((axis[:, :, None] - axis[:, None, :]) ** 2 for axis in np.moveaxis(positions, 2, 0))
-    return np.sqrt(squares + np.diag(np.full(positions.shape[1], np.inf)))
-
-
-def _plain(numbers: np.ndarray, positions: np.ndarray) -> np.ndarray:
-    charges, atoms = numbers.astype(np.float64), np.arange(numbers.shape[1])
-    matrices = charges[:, :, None] * charges[:, None, :] * BOHR / _distances(positions)
-    matrices[:, atoms, atoms] = 0.5 * charges**2.4
-    return matrices
 
 
 def reorder(matrices: np.ndarray, order: np.ndarray) -> np.ndarray:

@@ -79,13 +79,13 @@ def crowding(structures: Structures, index: int, cutoff: float) -> str | None:
 
 def _cell_list(structures: Structures, index: int, cutoff: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     import vesin
-    from ase.geometry import complete_cell
 
     if cause := crowding(structures, index, cutoff):
         raise MolmillError(f"{structures.describe(index)}: {cause}")
     first, last = structures.offsets[index : index + 2]
     periodic = structures.pbc[index]
-    cell = complete_cell(structures.cells[index] * periodic[:, None])
+    cell = structures.cells[index] * periodic[:, None]
+    cell[~periodic] = np.linalg.svd(cell)[2][periodic.sum() :]  # vesin wants a whole cell
     finder = vesin.NeighborList(cutoff=float(cutoff), full_list=True, sorted=True, n_threads=1)
     centres, atoms, vectors = finder.compute(
         points=structures.positions[first:last], box=cell, periodic=periodic.tolist(), quantities="ijD"

@@ -70,5 +70,5 @@ def _no_matrix(structures: Structures, settings: Settings) -> dict[int, str]:
 
 DESCRIPTORS = {
     "steinhardt": Descriptor(1, True, _fingerprints, _too_crowded, _too_sparse, compiled=True),
-    "coulomb": Descriptor(1, False, _matrices, _no_matrix),
+    "coulomb": Descriptor(1, False, _matrices, _no_matrix, compiled=True),
 }

@@ -186,4 +186,4 @@ def members(sizes: np.ndarray, about: dict[str, Any], settings: dict[str, Any], 
 
 
 def warm(structures: Structures) -> None:
-    """It has no kernels."""
+    descriptor.canonical_order(descriptor.coulomb_matrix(structures, "plain"))

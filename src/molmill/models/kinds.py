@@ -60,7 +60,7 @@ def _warm(module: str) -> Callable[[Structures], Any]:
 
 KINDS = {
     "forest": Kind("steinhardt", ("atom",), _forest, _warm("forest")),
-    "coulomb": Kind("coulomb", ("structure",), _coulomb, lambda _: None),
+    "coulomb": Kind("coulomb", ("structure",), _coulomb, _warm("coulomb")),
     "graph": Kind(None, ("structure", "atom"), _graph, _warm("graph.ensemble")),
 }
 

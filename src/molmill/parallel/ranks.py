@@ -1,9 +1,12 @@
 """The MPI ranks of one stage, and the dealing of work to them. One rank alone needs no MPI."""
 
 import os
+import re
 import time
 from collections.abc import Callable, Iterable, Sized
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 from molmill.errors import MolmillError
@@ -42,7 +45,9 @@ class Ranks:
 
         if (size := MPI.COMM_WORLD.size) != asked:
             raise MolmillError(_MISMATCH.format(asked=asked, size=size, library=MPI.get_vendor()[0]))
-        return cls(MPI.COMM_WORLD)
+        ranks = cls(MPI.COMM_WORLD)
+        _unlink_shared_memory()
+        return ranks
 
     @property
     def leads(self) -> bool:
@@ -123,6 +128,14 @@ class Ranks:
         for rank in range(1, self.size):
             self.comm.send(None, dest=rank)
         return [results[index] for index in range(len(results))]
+
+
+def _unlink_shared_memory() -> None:
+    """Every rank has mapped MPICH's file by now. A kill would leave it behind, and under Slurm it is named after the
+    job and step, so MPI would fail to start in a later step with the same numbers."""
+    with suppress(OSError):
+        for name in set(re.findall(r"/dev/shm/mpich_shm_\w+", Path("/proc/self/maps").read_text())):
+            Path(name).unlink(missing_ok=True)
 
 
 def _await(ready: Callable[[], bool]) -> None:

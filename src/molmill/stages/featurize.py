@@ -19,7 +19,7 @@ def run(context: Context) -> Facts:
     if settings.get("size", 0) is None:
         settings["size"] = min(context.inputs["structures"].facts["largest"], MAX_MATRIX)
     if descriptor.compiled:
-        context.warm(lambda: descriptor.columns(WATER, settings))
+        context.warm(lambda: descriptor.columns(WATER.without(descriptor.refusals(WATER, settings)), settings))
 
     review(context, descriptor, settings)
 
