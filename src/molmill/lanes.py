@@ -1,4 +1,4 @@
-"""Twelve float64 or eight float32 values that numba keeps in vector registers.
+"""Twelve float64 or sixteen float32 values that numba keeps in vector registers.
 
 numba vectorises only long loops. Our kernels have short ones, of known width, so they name their vectors. LLVM maps
 them to whatever registers the processor has. In arithmetic, a number stands for itself in every lane.
@@ -15,7 +15,7 @@ from numba.extending import models, overload, register_model
 
 intrinsic: Any = extending.intrinsic  # its callers leave out the first argument, which its annotation does not know
 
-DOUBLES, SINGLES = 12, 8
+DOUBLES, SINGLES = 12, 16
 _SINGLE_QUAD = ir.VectorType(ir.FloatType(), 4)
 _LAYOUTS = {
     types.float64: ir.ArrayType(ir.VectorType(ir.DoubleType(), 4), DOUBLES // 4),  # LLVM breaks twelve into scalars

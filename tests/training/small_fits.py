@@ -96,7 +96,7 @@ def graph_about(structures, targets):
 
 def graph_member(structures, targets, steps):
     return graph_fit.Member(
-        0, graph_about(structures, targets), {}, Shape(2, 32, 32, (16, 8)), 4.0, 16, 300, 1, steps, 0
+        0, graph_about(structures, targets), {}, Shape(2, 32, 32, (16, 16)), 4.0, 16, 300, 1, steps, 0
     )
 
 

@@ -8,6 +8,7 @@ import torch
 
 from molmill.descriptors.neighbours import too_crowded
 from molmill.errors import MolmillError
+from molmill.lanes import SINGLES
 from molmill.models.graph.inputs import Graph
 from molmill.models.graph.network import Shape, Weights, evaluate, initial_weights
 from molmill.models.graph.targets import Targets, per_atom
@@ -77,14 +78,15 @@ def _check(weights: Weights, targets: int) -> None:
     rounds, scalars, _ = weights["signal"].shape
     shape = Shape(rounds, scalars, weights["hidden"].shape[2], (weights["mix0"].shape[1], weights["mix1"].shape[1]))
     expected = initial_weights(shape, targets, 0)
-    if any(width % 8 for width in shape.channels) or any(
+    if any(width % SINGLES for width in shape.channels) or any(
         (weights[name].shape, weights[name].dtype) != (tensor.shape, tensor.dtype) for name, tensor in expected.items()
     ):
         raise MolmillError("its network is malformed")
 
 
 def warm(structures: Structures, training: bool = False) -> None:
-    weights = {name: tensor.requires_grad_() for name, tensor in initial_weights(Shape(2, 8, 8, (8, 8)), 1, 0).items()}
+    initial = initial_weights(Shape(2, 8, 8, (SINGLES, SINGLES)), 1, 0)
+    weights = {name: tensor.requires_grad_() for name, tensor in initial.items()}
     value = evaluate(weights, Graph.of(structures, 2.0, 1.0, CPU), ["extensive"], torch.ones(1)).values[0]
     if training:
         value.sum().backward()

@@ -29,7 +29,7 @@ class Shape:
     rounds: int
     scalars: int
     hidden: int
-    channels: tuple[int, int]  # of each degree; multiples of 8
+    channels: tuple[int, int]  # of each degree; multiples of lanes.SINGLES
 
 
 class Outputs(NamedTuple):
