@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 from ase.build import bulk
-from runs import BIN, SAMPLE, environment, made, molmill_fails, molmill_ok, qm9_records
+from runs import BIN, SAMPLE, differences, environment, made, molmill_fails, molmill_ok, qm9_records, results
 
 import molmill
 
@@ -71,8 +71,22 @@ def test_coulomb_matrices_are_sharded(tmp_path, sample):
 
 def test_cutoffs_that_find_no_neighbours_stop_the_run(tmp_path):
     bulk("Cu", cubic=True).write(tmp_path / "copper.xyz")
-    output = molmill_fails("featurize", tmp_path / "copper.xyz", "--out", tmp_path / "out", "--ranks", 1)
+    output = molmill_fails("featurize", tmp_path / "copper.xyz", "--out", tmp_path / "out")
     assert "no neighbour within 2.5 Å" in output and "about 3.1, 4.0" in output
+    assert "no neighbour" in molmill_ok("status", tmp_path / "out")
+
+
+def test_a_small_input_stays_in_one_process_and_gives_what_ranks_give(tmp_path):
+    words = ["featurize", SAMPLE, "--degrees", "6", "--out"]
+    molmill_ok(*words, "alone", cwd=tmp_path, env={"MOLMILL_MPIEXEC": "false"})
+    molmill_ok(*words, "ranks", "--ranks", 2, cwd=tmp_path)
+    assert not differences(results(tmp_path / "alone"), results(tmp_path / "ranks"))
+    assert [log.parts[-3] for log in tmp_path.glob("*/logs/snakemake.log")] == ["ranks"]
+    shutil.rmtree(tmp_path / "alone/logs")
+    (tmp_path / "alone/descriptors/steinhardt/part-000002.parquet").unlink()
+    molmill_ok(*words, "alone", cwd=tmp_path)
+    assert made(tmp_path / "alone") == [(0, "descriptors/steinhardt/part-000002.parquet")]
+    assert sorted(os.listdir(tmp_path)) == ["alone", "ranks"]
 
 
 def test_a_users_own_folder_is_not_overwritten(tmp_path):

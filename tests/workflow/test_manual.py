@@ -53,7 +53,7 @@ def test_a_new_descriptor_is_one_module_and_one_entry(sample, tmp_path):
     images = sample[::50].to_ase()
     ase.io.write(tmp_path / "molecules.xyz", [*images, bulk("Si")])
     [words] = commands(blocks("docs/extending.md", "sh")[0])
-    molmill_ok(*words, cwd=tmp_path, env={"PYTHONPATH": str(package.parent)})
+    molmill_ok(*words, "--ranks", 2, cwd=tmp_path, env={"PYTHONPATH": str(package.parent)})
     found = pd.read_parquet(tmp_path / "shards/descriptors/inertia")[["I_a", "I_b", "I_c"]]
     np.testing.assert_allclose(found, [atoms.get_moments_of_inertia() for atoms in images], atol=1e-6)
     assert list(pd.read_csv(tmp_path / "shards/rejected.csv")["cause"]) == ["it is periodic"]

@@ -5,15 +5,13 @@ import shutil
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from molmill.errors import MolmillError
-from molmill.formats.frames import frames, in_batches, input_files
+from molmill.formats.frames import input_files, small_input
 from molmill.formats.options import ReadOptions
 from molmill.formats.records import Numbered
-from molmill.formats.table import KNOWN
 from molmill.formats.writing import WRITERS
 from molmill.storage.atomic import replacing
 
@@ -21,7 +19,6 @@ if TYPE_CHECKING:
     from molmill.stages.jobs import Plan
 
 SUFFIXES = (".csv", ".parquet", *WRITERS)
-SMALL_ATOMS, SMALL_SMILES = 100_000, 300  # about what the workflow's start takes the time of
 SHARD_ATOMS = 65536
 
 
@@ -64,11 +61,7 @@ class Prediction:
             raise MolmillError(f"{self.folder} is in the way of this output's own work; use another --out")
 
     def small_input(self) -> list[Numbered] | None:
-        if not (batches := list(islice(in_batches(frames(self.source, self.options), lambda _: SMALL_ATOMS), 2))):
-            raise MolmillError(f"{self.source}: no structures there; {KNOWN}")
-        first, *more = batches
-        smiles = self.options.rebuild or any(frame.layout == "smiles" for _, frame in first)
-        return None if more or self.folder.exists() or (smiles and len(first) > SMALL_SMILES) else first
+        return None if self.folder.exists() else small_input(self.source, self.options)
 
     def run_here(self, batch: list[Numbered]) -> None:
         from molmill.models.model import load_model
@@ -83,6 +76,9 @@ class Prediction:
 
     def fetch(self) -> None:
         """Nothing is downloaded."""
+
+    def needs_ranks(self) -> bool:
+        return True
 
     def plan(self) -> "Plan":
         from molmill.models.model import describe_model

@@ -12,11 +12,13 @@ from typing import Protocol
 
 from molmill.cli.summaries import show_plan, show_results
 from molmill.errors import MolmillError
+from molmill.formats.frames import small_input
+from molmill.parallel.launchers import in_slurm_job
 from molmill.stages import folder as claims
 from molmill.stages.jobs import Plan
 from molmill.stages.plan import make_plan
 from molmill.stages.snakefile import FOLDER
-from molmill.stages.source import check_fields, fetch_missing
+from molmill.stages.source import check_fields, data_path, fetch_missing
 from molmill.stages.status import find_error
 from molmill.study import WORKFLOW, Study
 
@@ -33,6 +35,9 @@ class Request(Protocol):
 
     def plan(self) -> Plan:
         """Check everything that can be checked before a job starts."""
+
+    def needs_ranks(self) -> bool:
+        """Otherwise the jobs run in this process."""
 
     def prepare(self) -> None:
         """Called once the folder is claimed."""
@@ -59,6 +64,11 @@ class StudyRun:
     def fetch(self) -> None:
         fetch_missing(self.study)
 
+    def needs_ranks(self) -> bool:
+        if self.study.models or self.ranks or in_slurm_job():
+            return True
+        return not small_input(data_path(self.study), self.study.data.reading)
+
     def prepare(self) -> None:
         """The jobs make their own folders."""
 
@@ -82,6 +92,10 @@ def execute(request: Request) -> int:
         plan.save(folder)
         if not plan.pending(folder):
             print("Everything is up to date.")
+        elif not request.needs_ranks():
+            from molmill.stages.rank import run_alone
+
+            run_alone(plan, folder)
         elif code := _snakemake(folder.absolute(), request.ranks):
             return code
     request.conclude(plan)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from copy import deepcopy
-from itertools import count
+from itertools import count, islice
 from pathlib import Path
 from typing import IO
 
@@ -13,6 +13,8 @@ from molmill.formats.sources import ARCHIVES, DAMAGE, find_files, members, suffi
 from molmill.formats.table import KNOWN, PARSERS, format_of
 from molmill.formats.text import stem
 from molmill.record import Record, RecordError
+
+SMALL_ATOMS, SMALL_SMILES, SMALL_BYTES = 100_000, 300, 30e6  # about what the workflow's start takes the time of
 
 
 def input_files(path: Path, options: ReadOptions = DEFAULTS) -> list[tuple[str, str]]:
@@ -93,6 +95,17 @@ def in_batches(numbered: Iterable[Numbered], atoms: Callable[[int], int]) -> Ite
             batch, room = [], atoms(index)
     if batch:
         yield batch
+
+
+def small_input(path: Path, options: ReadOptions) -> list[Numbered] | None:
+    """All the frames, if one process is through with them sooner than several ranks."""
+    if sum(Path(file).stat().st_size for _, file in input_files(path, options)) > SMALL_BYTES:
+        return None
+    if not (batches := list(islice(in_batches(frames(path, options), lambda _: SMALL_ATOMS), 2))):
+        raise MolmillError(f"{path}: no structures there; {KNOWN}")
+    first, *more = batches
+    smiles = options.rebuild or any(frame.layout == "smiles" for _, frame in first)
+    return None if more or (smiles and len(first) > SMALL_SMILES) else first
 
 
 def first_records(path: Path, options: ReadOptions, atoms: int = 200_000) -> Iterator[Record]:

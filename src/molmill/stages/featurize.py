@@ -6,12 +6,14 @@ from molmill.descriptors.fingerprints import in_order
 from molmill.descriptors.table import DESCRIPTORS, Descriptor, Settings
 from molmill.stages.context import Context, Facts
 from molmill.stages.sharded import WATER, each_shard, failures, load_shard, shard_inputs, shards
+from molmill.startup import import_vesin_without_torch
 from molmill.storage.shards import row_keys, write_columns
 
 MAX_MATRIX = 128  # atoms, by default: the network's limit, and one large structure must not inflate every matrix
 
 
 def run(context: Context) -> Facts:
+    import_vesin_without_torch()
     descriptor = DESCRIPTORS[context.settings["descriptor"]]
     settings = {key: value for key, value in context.settings.items() if key != "select"}
     if "columns" in settings:

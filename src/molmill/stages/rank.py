@@ -7,7 +7,7 @@ import signal
 import sys
 import time
 import traceback
-from contextlib import suppress
+from contextlib import ExitStack, chdir, redirect_stdout, suppress
 from dataclasses import asdict
 from importlib import import_module
 from pathlib import Path
@@ -60,7 +60,8 @@ def main(name: str, size: int) -> None:
     ranks, stop = Ranks(), _Stop()
     try:
         ranks = Ranks.start(size)
-        _run(ranks, name, stop)
+        with ExitStack() as held:
+            _run(ranks, name, stop, held)
     except InterruptionError:
         ranks.barrier()  # every checkpoint is whole before the launcher sees a rank end
         os._exit(128 + (stop.signal or signal.SIGTERM))
@@ -75,6 +76,23 @@ def main(name: str, size: int) -> None:
         _fail(ranks, f"rank {ranks.rank} raised {type(error).__name__}: {error}")
 
 
+def run_alone(plan: Plan, results: Path) -> None:
+    """Do the jobs that are due in this process, whose run has claimed the folder."""
+    with chdir(results):
+        stop = _Stop()
+        for job in map(plan.jobs.__getitem__, plan.pending(Path())):
+            job.manifest.unlink(missing_ok=True)
+            job.log.parent.mkdir(exist_ok=True)
+            try:
+                with job.log.open("a", encoding="utf-8") as log, redirect_stdout(log), ExitStack() as held:
+                    _run(Ranks(), job.id, stop, held)
+            except MolmillError as error:
+                Status(job.key, error=str(error)).save(job)
+                raise
+        for number in folder.STOP_SIGNALS:
+            signal.signal(number, signal.SIG_DFL)
+
+
 def _fail(ranks: Ranks, message: str) -> NoReturn:
     with suppress(OSError):
         print(error_line(message), end="", file=sys.stderr, flush=True)
@@ -82,7 +100,7 @@ def _fail(ranks: Ranks, message: str) -> NoReturn:
     ranks.abort(1)
 
 
-def _run(ranks: Ranks, name: str, stop: _Stop) -> None:
+def _run(ranks: Ranks, name: str, stop: _Stop, held: ExitStack) -> None:
     started = time.perf_counter()
     plan = ranks.once(lambda: Plan.load(Path()))
     job = plan.jobs[name]
@@ -102,6 +120,7 @@ def _run(ranks: Ranks, name: str, stop: _Stop) -> None:
 
     lease = Lease(folder.job_lease(job), f"{name} is being run already (WHO)", beat) if ranks.leads else None
     if lease:
+        held.callback(lease.release)
         check(True)
     inputs = ranks.once(lambda: _inputs(plan, job))
     context = Context(ranks, plan, job, inputs, status, stop.asked if job.is_network else lambda: False)
@@ -125,7 +144,7 @@ def _run(ranks: Ranks, name: str, stop: _Stop) -> None:
             job.key, inputs_digest(job, contents), context.receipts, facts, sorted(context.rejected), usage
         )
         write_json(job.manifest, asdict(manifest))
-        lease.release()
+        held.close()
         status.finished = True
         status.save(job)
 
