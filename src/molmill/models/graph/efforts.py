@@ -24,6 +24,6 @@ def schedule(effort: str, atoms: int) -> Schedule:
     shape, members, epochs = {
         "quick": (small, 1, 24),
         "standard": (small, 1, 66) if much else (small, 2, 66),
-        "best": (wide, 2, 400) if much else (small, 8, 66),
+        "best": (wide, 2, 400) if much else (wide, 6, 66),
     }[effort]
     return Schedule(shape, members, epochs * min(2, amount**-0.6), round(min(8000, max(250, 1000 * amount**0.3))))
