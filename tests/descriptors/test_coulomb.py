@@ -6,7 +6,8 @@ from ase import Atoms, units
 from ase.collections import g2
 from scipy import stats
 
-from molmill.descriptors.coulomb import coulomb_matrix, keyed_noise, refusals
+from molmill.descriptors.coulomb import coulomb_matrix, refusals
+from molmill.descriptors.hashing import keyed_noise
 from molmill.errors import MolmillError
 from molmill.structures import Structures
 

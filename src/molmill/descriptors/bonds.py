@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from molmill.descriptors.hashing import scrambled
 from molmill.descriptors.neighbours import crowding, find_neighbours, needs_cell_list
 from molmill.elements import RADII
 from molmill.structures import Structures
@@ -60,9 +61,3 @@ def atom_order_keys(structures: Structures) -> np.ndarray:
 
 def _segment_sums(values: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     return np.diff(np.concatenate([np.zeros(1, np.uint64), np.cumsum(values, dtype=np.uint64)])[offsets])
-
-
-def scrambled(values: np.ndarray) -> np.ndarray:
-    for _ in range(2):
-        values = (values ^ (values >> np.uint64(31))) * np.uint64(0x9E3779B97F4A7C15)
-    return values ^ (values >> np.uint64(29))

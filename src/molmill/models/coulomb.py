@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 
 from molmill.descriptors import coulomb as descriptor
+from molmill.descriptors.hashing import keyed_noise
 from molmill.errors import MolmillError
 from molmill.models import coulomb_fast, coulomb_paper
 from molmill.models.coulomb_inputs import Binariser
@@ -151,7 +152,7 @@ def fit(
     history = train(learner, session, steps, batches.per_epoch, repr(("coulomb", recipe, seed, list(targets))))
     weights, biases = (tuple(tensor.detach().cpu() for tensor in part) for part in learner.result())
     # Opposite pairs cancel the part of the noise's effect that is linear.
-    noise = descriptor.keyed_noise(np.arange(DRAWS // 2), size, seed, -1)
+    noise = keyed_noise(np.arange(DRAWS // 2), size, seed, -1)
     binariser = learner.binariser.to(torch.device("cpu"))
     return CoulombNetwork(
         tuple(targets),

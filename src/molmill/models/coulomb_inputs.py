@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from molmill.descriptors.coulomb import keyed_noise
+from molmill.descriptors.hashing import keyed_noise
 from molmill.elements import SYMBOLS
 from molmill.errors import MolmillError
 from molmill.parallel.team import Team

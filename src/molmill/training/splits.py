@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from molmill.descriptors.bonds import scrambled
+from molmill.descriptors.hashing import scrambled
 from molmill.errors import MolmillError
 
 TRAIN, UNUSED = -1, -2  # any other label is the fold in which a structure is tested
