@@ -111,7 +111,7 @@ def test_a_small_input_starts_neither_snakemake_nor_mpi(mixed, tmp_path):
     command = [sys.executable, "-c", code, "predict", GRAPH, mixed, "--out", tmp_path / "new.csv"]
     output = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "torch" in output.stdout.split() and not {"mpi4py", "snakemake"} & set(output.stdout.split())
-    assert "2 rejected" in output.stderr and "2 are unlike" in output.stderr
+    assert "2 rejected" in output.stderr and "2 unlike" in output.stderr
     assert "4 structures" in molmill_ok("submit", "predict", GRAPH, mixed, "--out", tmp_path / "dry", "--dry-run")
     assert {file.name for file in tmp_path.iterdir()} == {"new.xyz", "new.csv"}
     assert "belongs to a study" in molmill_fails("predict", GRAPH, mixed, "--out", "a.csv", "--set", "data.limit=2")

@@ -18,6 +18,7 @@ from molmill.formats.survey import Survey, survey
 from molmill.formats.table import KNOWN
 from molmill.formats.text import stem
 from molmill.models.kinds import refuse_vector
+from molmill.report.numbers import counted
 from molmill.stages.source import respelt
 from molmill.storage.atomic import write_text
 from molmill.study.data import Data, is_path
@@ -90,7 +91,7 @@ def _chosen_targets(targets: list[str], found: Survey) -> list[str]:
 
 
 def _extent(found: Survey) -> str:
-    return f"{'' if found.whole else 'more than '}{found.usable:,} structures"
+    return f"{'' if found.whole else 'more than '}{counted(found.usable, 'structure')}"
 
 
 def _lines(data: Data, found: Survey, targets: list[str], out: Path) -> list[str]:

@@ -9,15 +9,16 @@ from typing import Any
 from molmill.cli.summaries import print_table
 from molmill.elements import SYMBOLS
 from molmill.errors import MolmillError
+from molmill.formats.options import ReadOptions
 from molmill.formats.survey import Survey, survey
 from molmill.formats.table import KNOWN
-from molmill.study.loading import data_section
+from molmill.report.numbers import counted
 
 _COUNTS = ("records", "structures", "usable", "atoms", "largest", "periodic", "charged", "from_smiles")
 
 
-def inspect_input(source: Path, settings: list[str], as_json: bool) -> None:
-    found = survey(source, data_section(source, settings).reading)
+def inspect_input(source: Path, options: ReadOptions, as_json: bool) -> None:
+    found = survey(source, options)
     if found.structures and as_json:
         print(json.dumps(_as_json(found), indent=2))
     elif found.structures:
@@ -51,7 +52,8 @@ def _as_json(found: Survey) -> dict[str, Any]:
 def _show(found: Survey) -> None:
     kinds = {"periodic": found.periodic, "charged": found.charged, "built from SMILES or bonds": found.from_smiles}
     extras = "".join(f"; {count:,} {kind}" for kind, count in kinds.items() if count)
-    print(f"{found.structures:,} structures with {found.atoms:,} atoms, at most {found.largest:,} in one{extras}")
+    extent = f"{counted(found.structures, 'structure')} with {counted(found.atoms, 'atom')}"
+    print(f"{extent}, at most {found.largest:,} in one{extras}")
     print("Elements:", ", ".join(f"{SYMBOLS[number]} {count:,}" for number, count in sorted(found.elements.items())))
     if found.join:
         print("Labels are joined by", "order" if found.join == "order" else f'the column "{found.join}"')

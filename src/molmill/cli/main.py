@@ -2,13 +2,16 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 from molmill.errors import MolmillError
 from molmill.startup import spare_the_collector
+
+if TYPE_CHECKING:
+    from molmill.formats.options import ReadOptions
 
 app = typer.Typer(
     help="Molecular structures to descriptors, trained property models and a report.",
@@ -126,16 +129,9 @@ def predict(
 ) -> None:
     """Predict a model's targets, with intervals and flags. A rejected record keeps its place, with the cause."""
     from molmill.cli.predicting import Prediction
-    from molmill.formats.options import DEFAULTS
 
-    options = DEFAULTS
-    if settings:
-        from molmill.study.loading import data_section
-
-        data = data_section(source, settings)
-        for key in data.model_fields_set - {"path", *vars(DEFAULTS)} | data.model_fields_set & {"labels"}:
-            raise MolmillError(f"--set data.{key} belongs to a study; predict takes only the keys that say how to read")
-        options = data.reading
+    if (options := _reading(source, settings)).labels:
+        raise MolmillError("--set data.labels belongs to a study; predict needs no labels")
     request = Prediction(model, source, out, options, ranks, verify)
     request.check()
     if not context.obj and not dry_run and (batch := request.small_input()):
@@ -153,7 +149,7 @@ def inspect(
     """Show what an input holds, and what would be left out of it and why."""
     from molmill.cli.inspecting import inspect_input
 
-    inspect_input(source, _with_labels(settings, labels), as_json)
+    inspect_input(source, _reading(source, _with_labels(settings, labels)), as_json)
 
 
 @app.command()
@@ -180,6 +176,19 @@ def fetch(dataset: Annotated[str, Argument(help="qm9 or qm7b.")]) -> None:
         raise MolmillError(f'no data set "{dataset}"; the choices are: {", ".join(downloads.DATASETS)}')
     for download in downloads.DATASETS[dataset].files:
         print(downloads.fetch(download))
+
+
+def _reading(source: Path, settings: list[str] | None) -> "ReadOptions":
+    from molmill.formats.options import DEFAULTS
+
+    if not settings:
+        return DEFAULTS
+    from molmill.study.loading import data_section
+
+    data = data_section(source, settings)
+    for key in data.model_fields_set - {"path", *vars(DEFAULTS)}:
+        raise MolmillError(f"--set data.{key} belongs to a study; only the keys that say how to read apply here")
+    return data.reading
 
 
 def _with_labels(settings: list[str] | None, labels: Path | None) -> list[str]:

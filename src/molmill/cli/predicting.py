@@ -13,6 +13,7 @@ from molmill.formats.frames import input_files, small_input
 from molmill.formats.options import ReadOptions
 from molmill.formats.records import Numbered
 from molmill.formats.writing import WRITERS
+from molmill.report.numbers import counted
 from molmill.storage.atomic import replacing
 
 if TYPE_CHECKING:
@@ -100,7 +101,7 @@ class Prediction:
         from molmill.stages.estimate import sample_input
 
         about, (structures, atoms, _, exact) = describe_model(self.model), sample_input(self.source, self.options)
-        size = f"{'' if exact else 'about '}{structures:,} structures with {atoms:,} atoms"
+        size = f"{'' if exact else 'about '}{counted(structures, 'structure')} with {counted(atoms, 'atom')}"
         where = "in one process" if self.small_input() else f"over MPI ranks, with its work in {self.folder}"
         print(f"Would predict {', '.join(about['targets'])} for {size} into {self.out}, {where}.")
 
@@ -116,9 +117,9 @@ class Prediction:
     def _summarise(self, counts: Mapping[str, Any]) -> None:
         if not counts["predicted"]:
             raise MolmillError(f"no structure of {self.source} could be predicted. The first: {counts['cause'][0]}")
-        print(f"{counts['predicted']:,} structures predicted: {self.out}")
+        print(f"{counted(counts['predicted'], 'structure')} predicted: {self.out}")
         if counts["flagged"]:
-            print(f'{counts["flagged"]:,} are unlike the training set; "flag" gives each reason', file=sys.stderr)
+            print(f'{counts["flagged"]:,} unlike the training set; "flag" gives each reason', file=sys.stderr)
         if counts["rejected"]:
             first = counts["cause"][0]
             print(f'{counts["rejected"]:,} rejected; "rejected" gives each cause. The first: {first}', file=sys.stderr)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from molmill.report.numbers import duration, error, fit_quality, share, size
+from molmill.report.numbers import counted, duration, error, fit_quality, share, size
 from molmill.stages.folder import RUN, job_lease
 from molmill.stages.jobs import Plan
 from molmill.stages.status import Status
@@ -77,7 +77,8 @@ def show_results(plan: Plan, folder: Path) -> None:
     data = manifests["ingest/structures"].facts
     left_out = {row[0] for manifest in manifests.values() for row in manifest.rejected}
     rejected = f"; {len(left_out):,} left out, see {folder / 'rejected.csv'}" if left_out else ", none rejected"
-    print(f"\n{data['structures']:,} structures with {data['atoms']:,} atoms{rejected}", *data["notes"], sep="\n")
+    extent = f"{counted(data['structures'], 'structure')} with {counted(data['atoms'], 'atom')}"
+    print(f"\n{extent}{rejected}", *data["notes"], sep="\n")
     rows = [
         (
             name,

@@ -30,3 +30,7 @@ def duration(seconds: float) -> str:
 
 def share(value: float | None) -> str:
     return "" if value is None else f"{value:.1%}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
