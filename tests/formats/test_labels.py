@@ -72,6 +72,7 @@ def test_a_stride_keeps_rows_with_their_records(tmp_path):
         (TABLE + "a,7,train\n", 'duplicate rows for "a" that differ, in lines 3 and 5'),
         ("name,homo\nx,1\ny,2\nz,3\n", "set data.join=order"),
         (TABLE.replace("-0.25", "failed"), 'line 4: its homo is "failed"'),
+        ("name,homo\na,#DIV/0!\nb,2\nc,3\n", 'line 2: its homo is "#DIV/0!"'),
         ("name\thomo\na\t1,234\nb\t2\nc\t3\n", 'line 2: "1,234" could have a decimal mark or a thousands'),
         ("name;homo\na;1,5\nb;1.234\nc;3\n", "decimal mark or a thousands"),
         ("name,homo\na,1,5\nb,2\nc,3\n", "line 2 has 3 cells"),

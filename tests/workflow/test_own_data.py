@@ -8,7 +8,7 @@ import pytest
 import yaml
 from inputs import WATER, embedded, saved, sdf_text
 from rdkit import Chem
-from runs import made, molmill_ok, write_study
+from runs import made, molmill_fails, molmill_ok, write_study
 
 import molmill
 from molmill import MolmillError
@@ -98,3 +98,13 @@ def test_an_edited_label_builds_and_featurizes_nothing_anew(tmp_path):
     molmill_ok("run", study, "--out", out, "--ranks", 1)
     assert {path.partition("/")[0] for _, path in made(out)} == {"structures"}
     assert pd.read_parquet(out / "structures")["HOMO"][3] == -7.5 and not (out / "label_faults.csv").exists()
+
+
+@pytest.mark.parametrize("place", [0, 4])
+def test_a_word_among_a_targets_numbers_is_not_taken_for_a_missing_label(tmp_path, place):
+    values = [1, "n/a", 2, 3, 4]
+    values.insert(place, "(2.5)")
+    saved(tmp_path, "in.csv", "smiles,y\n" + "".join(f"{s},{y}\n" for s, y in zip(SMILES, values, strict=True)))
+    study = write_study(tmp_path, {"data": {"path": "in.csv"}, "models": {"m": {"kind": "graph", "targets": ["y"]}}})
+    output = molmill_fails("run", study, "--out", tmp_path / "out", "--ranks", 1)
+    assert f'in.csv, record {place + 1}: its y is "(2.5)", not a number' in output

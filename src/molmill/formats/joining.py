@@ -7,8 +7,7 @@ from pathlib import Path, PurePath
 from molmill.errors import MolmillError, suggestion
 from molmill.formats.frames import first_records
 from molmill.formats.options import ReadOptions
-from molmill.formats.smiles import NAME_COLUMNS
-from molmill.formats.spreadsheets import find_column, table_rows
+from molmill.formats.spreadsheets import NAME_COLUMNS, find_column, table_rows
 from molmill.formats.text import stem
 from molmill.record import Record
 

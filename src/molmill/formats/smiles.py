@@ -10,15 +10,9 @@ from molmill.formats import binary
 from molmill.formats.options import ReadOptions
 from molmill.formats.records import Frame
 from molmill.formats.sources import on_disk
-from molmill.formats.spreadsheets import find_column, read_table
+from molmill.formats.spreadsheets import NAME_COLUMNS, SMILES_COLUMNS, find_column, read_table
 from molmill.formats.text import lines, state_text
 from molmill.record import Record, RecordError
-
-SMILES_COLUMNS = ("smiles", "isomeric_smiles", "canonical_smiles", "isomericsmiles", "canonicalsmiles", "smi")
-NAME_COLUMNS = (
-    *("name", "mol_id", "id", "molecule", "molecule_id", "mol_name", "compound", "compound_id", "compound id"),
-    *("title", "identifier", "cid", "file", "filename"),
-)
 
 
 def split_list(stream: IO[bytes], source: str, options: ReadOptions) -> Iterator[Frame]:

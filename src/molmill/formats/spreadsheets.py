@@ -15,6 +15,11 @@ from molmill.record import RecordError
 
 Row = tuple[int, list[str]]  # its 1-based line, and a cell for each column
 
+SMILES_COLUMNS = ("smiles", "isomeric_smiles", "canonical_smiles", "isomericsmiles", "canonicalsmiles", "smi")
+NAME_COLUMNS = (
+    *("name", "mol_id", "id", "molecule", "molecule_id", "mol_name", "compound", "compound_id", "compound id"),
+    *("title", "identifier", "cid", "file", "filename"),
+)
 _LOOK = 1000  # lines, from which the delimiter, the header and the decimal mark are told
 _WITH_COMMA = re.compile(r"[-+−]?\d+,\d+(?:[eE][-+]?\d+)?")
 _WITH_POINT = re.compile(r"[-+−]?\d*\.\d+(?:[eE][-+]?\d+)?")
@@ -122,7 +127,10 @@ def _fit(rows: list[Row]) -> int:
 
 
 def _header_place(rows: list[Row]) -> int | None:
-    """Of the rows above the first with a number, the fullest. Titles are short, and lie above it."""
+    """Of the rows above the first with a number, the fullest. Titles are short, and lie above it.
+
+    A first row of data may have a word for its number, so of two full rows, one with a usual column name wins.
+    """
     width = _width(rows)
     above: list[int] = []
     for _, cells in rows[:20]:
@@ -132,7 +140,8 @@ def _header_place(rows: list[Row]) -> int | None:
         above.append(len(set(filter(None, cells))) * (len(cells) >= width))
     else:  # text throughout, as in a list of SMILES
         return above.index(max(above))
-    return len(above) - 1 - above[::-1].index(max(above)) if any(above) else None
+    usual = [find_column(cells, NAME_COLUMNS + SMILES_COLUMNS) is not None for _, cells in rows[: len(above)]]
+    return max(zip(above, usual, range(len(above)), strict=True))[2] if any(above) else None
 
 
 def _has_decimal_commas(cells: list[str], delimiter: str) -> bool:

@@ -174,7 +174,7 @@ def state_text(record: Record, key: str, text: str) -> None:
         record.state(key, value)
     elif re.fullmatch(r"(?:[-+]\d+|0),\d+|\d+,\d{4,}", text):
         number(text)  # refuses its decimal comma; 1,5 could also be a list
-    elif _LIST_OF_NUMBERS.fullmatch(text) and key.lower() not in STATE_KEYS:
+    elif _LIST_OF_NUMBERS.fullmatch(text) and key.lower() not in STATE_KEYS and as_number(text.strip("()")) is None:
         record.vectors += (key,)
     else:
         record.state(key, text)

@@ -80,6 +80,14 @@ def check_target(
     raise MolmillError(f'the data has no field "{target}" with one number for each {" or ".join(rows)}{choices}')
 
 
+def refuse_word(target: str, tags: Mapping[str, str]) -> None:
+    """A value such as ">100" or "(2.5)" is read as text. To take it for a missing label would bias the model."""
+    if word := tags.get(target):
+        raise MolmillError(
+            f'{tags["source"]}: its {target} is "{word[:40]}", not a number; write one, or nothing if it is not known'
+        )
+
+
 def refuse_vector(target: str, vectors: Collection[str]) -> None:
     if target in vectors:
         raise MolmillError(

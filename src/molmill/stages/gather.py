@@ -10,7 +10,7 @@ import numpy as np
 
 from molmill.elements import SYMBOLS
 from molmill.errors import MolmillError
-from molmill.models.kinds import check_target
+from molmill.models.kinds import check_target, refuse_word
 from molmill.stages.context import Context, Facts
 from molmill.stages.featurize import chosen_fingerprints
 from molmill.stages.sharded import check_rejections, each_shard, load_shard, shard_inputs, shards
@@ -66,6 +66,9 @@ def gather(
     def labelled(index: int) -> Structures:
         s = load(index)
         fields = {name: s.fields[name] for name in targets if name not in per_atom}
+        for name in sorted(fields.keys() & s.tags.keys()):
+            for row in np.flatnonzero(np.isnan(fields[name]) & (s.tags[name] != "")):
+                refuse_word(name, {key: texts[row] for key, texts in s.tags.items()})
         bare: Any = {"names": np.full(len(s), "", object), "tags": {}, "units": {}, "bonds": np.full(len(s), None)}
         return replace(s, fields=fields, atom_fields={name: s.atom_fields[name] for name in per_atom}, **bare)
 

@@ -17,7 +17,7 @@ from molmill.formats.reading import prepare
 from molmill.formats.spreadsheets import respellings, table_rows
 from molmill.formats.table import format_of
 from molmill.formats.xyz import qm9_index
-from molmill.models.kinds import KINDS, check_target
+from molmill.models.kinds import KINDS, check_target, refuse_word
 from molmill.record import Record
 from molmill.storage.receipts import digest
 from molmill.study import Study
@@ -115,6 +115,8 @@ def check_fields(study: Study, models: Sequence[str]) -> None:
         if name not in (*known, *seen.vectors):
             raise MolmillError(f'{key}: the data has no field "{name}"{suggestion(name, known)}')
     for key, target, rows in wanted:
+        if target not in (*seen.fields, *seen.atom_fields):
+            refuse_word(target, seen.tags)
         try:
             check_target(target, rows, seen.fields, seen.atom_fields, seen.vectors)
         except MolmillError as error:
