@@ -22,21 +22,33 @@ def test_intervals_cover_nine_tenths_at_every_width():
     random = np.random.default_rng(0)
     errors, doubts = noisy(random, 3000)
     errors[::9] = np.nan
-    intervals = Intervals.restore(Intervals.fit([errors], [doubts], [np.arange(3000)]).state())
+    intervals = Intervals.restore(Intervals.fit([errors], [doubts], [np.arange(3000)], [np.zeros(3000, int)]).state())
     errors, doubts = noisy(random, 30_000)
-    widths = intervals.half_widths(0, doubts)
+    widths = intervals.half_widths(0, doubts, 0)
     for third in np.array_split(np.argsort(widths), 3):
         assert (errors[third] <= widths[third]).mean() == pytest.approx(0.9, abs=0.025)
     np.testing.assert_allclose(intervals.powers, [1, 0], atol=0.15)
+
+
+def test_a_rare_element_with_large_errors_is_covered_as_well_as_a_common_one():
+    random = np.random.default_rng(0)
+    (errors, doubts), elements = noisy(random, 40_000), random.choice([1, 7], 40_000, p=[0.9, 0.1])
+    errors[elements == 7] *= 5
+    intervals = Intervals.fit([errors[:10_000]], [doubts[:10_000]], [np.arange(10_000)], [elements[:10_000]])
+    covered = (errors <= intervals.half_widths(0, doubts, elements))[10_000:]
+    assert [covered[elements[10_000:] == z].mean() for z in (1, 7)] == pytest.approx([0.9, 0.9], abs=0.025)
+    assert intervals.scales[0, 1] < intervals.scales[0, 9] < intervals.scales[0, 7]
 
 
 def test_few_labels_keep_the_guarantee_and_too_few_give_no_interval():
     random, covered = np.random.default_rng(0), []
     for _ in range(30):
         errors, same = random.random(9), np.ones((9, 1))
-        intervals = Intervals.fit([errors, np.append(errors[:8], np.nan)], [same] * 2, [np.arange(9)] * 2)
-        covered.append(intervals.half_widths(0, same)[0])  # for uniform errors, the half-width is the coverage
-        assert covered[-1] == pytest.approx(errors.max()) and np.isnan(intervals.half_widths(1, same)).all()
+        intervals = Intervals.fit(
+            [errors, np.append(errors[:8], np.nan)], [same] * 2, [np.arange(9)] * 2, [np.zeros(9, int)] * 2
+        )
+        covered.append(intervals.half_widths(0, same, 0)[0])  # for uniform errors, the half-width is the coverage
+        assert covered[-1] == pytest.approx(errors.max()) and np.isnan(intervals.half_widths(1, same, 0)).all()
     assert np.mean(covered) == pytest.approx(0.9, abs=0.04)
 
 

@@ -2,7 +2,7 @@
 
 A predictor gives each value some doubts, such as the spread of its trees. The half-width is
 `scale * prod(doubts ** powers)`. The powers are a quantile regression that all targets share, and each target's scale
-is its conformal quantile.
+is its conformal quantile, for each element if the target is given per atom.
 """
 
 import math
@@ -10,6 +10,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+
+from molmill.elements import SYMBOLS
 
 LEVEL = 0.9
 POWERS = np.linspace(0, 1.5, 16)
@@ -22,21 +24,26 @@ FEWEST = math.ceil(round(LEVEL / (1 - LEVEL), 6))  # labels, below which there i
 class Intervals:
     powers: np.ndarray  # (doubts,)
     floors: np.ndarray  # (targets, doubts), added to the doubts, since one of zero does not mean an error of zero
-    scales: np.ndarray  # (targets,), NaN for a target with too few labels
+    scales: np.ndarray  # (targets, elements), NaN for a target with too few labels
     thirds: np.ndarray  # (targets, 2) the half-widths that cut the calibration values into thirds
     widest: np.ndarray  # (1,) the `looseness` above which a structure is flagged
 
     @classmethod
     def fit(
-        cls, errors: Sequence[np.ndarray], doubts: Sequence[np.ndarray], owners: Sequence[np.ndarray]
+        cls,
+        errors: Sequence[np.ndarray],
+        doubts: Sequence[np.ndarray],
+        owners: Sequence[np.ndarray],
+        elements: Sequence[np.ndarray],
     ) -> "Intervals":
-        """For each target: (rows,) absolute errors, NaN without a label; (rows, doubts); and the rows' structures."""
+        """For each target, its rows' absolute errors (NaN without a label), doubts, structures and atomic numbers."""
         floors = np.array([0.05 * part.mean(axis=0) + 1e-30 for part in doubts])
         logs = [np.log(part + floor) for part, floor in zip(doubts, floors, strict=True)]
         known = [(np.log(e[e == e] + 1e-30), part[e == e]) for e, part in zip(errors, logs, strict=True)]
         powers = _powers([(e, part) for e, part in known if len(e) >= FEWEST], floors.shape[1])
-        scales = np.exp([_conformal(e - part @ powers, LEVEL) for e, part in known])
-        widths = [scale * np.exp(part @ powers) for scale, part in zip(scales, logs, strict=True)]
+        scores = [np.log(e + 1e-30) - part @ powers for e, part in zip(errors, logs, strict=True)]
+        scales = np.array([_scales(own[own == own], z[own == own]) for own, z in zip(scores, elements, strict=True)])
+        widths = [own[z] * np.exp(part @ powers) for own, z, part in zip(scales, elements, logs, strict=True)]
         thirds = np.array([np.quantile(part, [1 / 3, 2 / 3]) for part in widths])
         loose = looseness(widths, owners, thirds, 1 + max(int(rows.max()) for rows in owners))
         return cls(powers, floors, scales, thirds, np.array([_conformal(loose, 1 - FLAGGED)]))
@@ -49,8 +56,8 @@ class Intervals:
     def state(self) -> dict[str, np.ndarray]:
         return {f"intervals/{name}": values for name, values in vars(self).items()}
 
-    def half_widths(self, target: int, doubts: np.ndarray) -> np.ndarray:
-        return self.scales[target] * ((doubts + self.floors[target]) ** self.powers).prod(axis=1)
+    def half_widths(self, target: int, doubts: np.ndarray, elements: np.ndarray) -> np.ndarray:
+        return self.scales[target, elements] * ((doubts + self.floors[target]) ** self.powers).prod(axis=1)
 
 
 def looseness(widths: Sequence[np.ndarray], owners: Sequence[np.ndarray], thirds: np.ndarray, count: int) -> np.ndarray:
@@ -61,6 +68,14 @@ def looseness(widths: Sequence[np.ndarray], owners: Sequence[np.ndarray], thirds
         if usual > 0
     ]
     return np.exp(np.mean(ratios, axis=0)) if ratios else np.ones(count)
+
+
+def _scales(scores: np.ndarray, elements: np.ndarray) -> np.ndarray:
+    """An element with too few labels takes the scale of all atoms."""
+    logs = np.full(len(SYMBOLS), _conformal(scores, LEVEL))
+    for element in np.flatnonzero(np.bincount(elements) >= FEWEST):
+        logs[element] = _conformal(scores[elements == element], LEVEL)
+    return np.exp(logs)
 
 
 def _conformal(scores: np.ndarray, level: float) -> float:

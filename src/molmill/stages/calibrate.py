@@ -41,6 +41,7 @@ def calibrated(
             for index, (name, owners) in enumerate(zip(targets, model.owners(held), strict=True)):
                 errors = np.abs(values[name] - model.labels(held, name))
                 arrays |= {f"errors/{index}": errors, f"doubts/{index}": doubts[name], f"ids/{index}": held.ids[owners]}
+                arrays[f"elements/{index}"] = model.atomic_numbers(held, name)
         write_arrays(path, arrays, {})
 
     count, keys = len(shards(context)), [fit.key for fit in chosen]
@@ -72,10 +73,11 @@ def _join(payload: tuple[Sequence[Receipt], int], path: Path) -> Facts:
         parts += [arrays] if arrays and len(arrays["ids/0"]) else []
     state = {"domain": known}
     if parts:
-        errors, doubts, ids = (
+        errors, doubts, ids, elements = (
             [np.concatenate([part[f"{name}/{index}"] for part in parts]) for index in range(payload[1])]
-            for name in ("errors", "doubts", "ids")
+            for name in ("errors", "doubts", "ids", "elements")
         )
-        state |= Intervals.fit(errors, doubts, [np.unique(rows, return_inverse=True)[1] for rows in ids]).state()
+        owners = [np.unique(rows, return_inverse=True)[1] for rows in ids]
+        state |= Intervals.fit(errors, doubts, owners, elements).state()
     write_arrays(path, state, {})
     return {}
