@@ -83,7 +83,7 @@ def rank_environment() -> dict[str, str]:
     # OpenMP's threads spin for milliseconds by default, and one other busy program then slows a fit tenfold.
     # glibc hands large blocks back to the system at once, and every step would fault its arrays in again.
     tuning = {
-        "GOMP_SPINCOUNT": "10000",
+        "GOMP_SPINCOUNT": "1000",
         "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
         "MALLOC_TRIM_THRESHOLD_": str(128 << 20),
     }
