@@ -44,7 +44,7 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'molmill' has no attribute {name!r}")
-    return getattr(import_module(f"molmill.{_HOMES[name]}"), name)
+    return globals().setdefault(name, getattr(import_module(f"molmill.{_HOMES[name]}"), name))
 
 
 def __dir__() -> list[str]:

@@ -140,7 +140,7 @@ class Structures:
     @property
     def sizes(self) -> np.ndarray:
         """The number of atoms in each structure."""
-        return np.diff(self.offsets)
+        return self.offsets[1:] - self.offsets[:-1]
 
     @property
     def periodic(self) -> np.ndarray:
@@ -150,7 +150,7 @@ class Structures:
     @property
     def owners(self) -> np.ndarray:
         """For each atom, the index of its structure in this batch."""
-        return np.repeat(np.arange(len(self)), self.sizes)
+        return np.arange(len(self)).repeat(self.sizes)
 
     @property
     def atom_indices(self) -> np.ndarray:

@@ -47,7 +47,7 @@ def novelties(structures: Structures, domain: np.ndarray) -> dict[int, str]:
         sides = domain[np.maximum(above - 1, 0)], domain[np.minimum(above, len(domain) - 1)]
         nearest = np.where(np.abs(sides[0] - facts.keys) < np.abs(sides[1] - facts.keys), *sides)
         strange = np.flatnonzero(np.abs(nearest - facts.keys) > facts.slack)
-        for row in strange[np.unique(facts.owners[strange], return_index=True)[1]]:
+        for row in strange[np.unique(facts.owners[strange], return_index=True)[1]] if len(strange) else ():
             (topic, value), (seen, other) = (divmod(int(key[row]), 1 << _VALUE_BITS) for key in (facts.keys, nearest))
             compared = f"is {facts.show(value)}; the nearest in training is {facts.show(other)}"
             ending = compared if topic == seen else "does not occur in training"

@@ -46,6 +46,9 @@ class Rules:
         if self._workflow.is_main_process:
             # Snakemake cannot see that an undeclared shard is gone, so the plan tells it.
             self._workflow.dag.forcefiles.update(str(plan.jobs[name].manifest) for name in plan.pending(self.folder))
+        if self._workflow.scheduling_settings and self._workflow.local_exec:
+            # The timer of this rate limit would hold Snakemake for a second after the last job.
+            self._workflow.scheduling_settings.max_jobs_per_timespan = None
         return plan
 
     def manifests(self, jobs: Iterable[str]) -> list[str]:
