@@ -148,7 +148,8 @@ def test_intervals_come_from_structures_that_neither_train_nor_test(finished, sa
     labels = held.fields["homo"] if name == "net" else gasteiger_charges(held)[0]
     assessed = model.assess(held)
     inside = (assessed.lower[target] - 1e-5 <= labels) & (labels <= assessed.upper[target] + 1e-5)
-    assert inside.mean() == pytest.approx(np.ceil(0.9 * (len(labels) + 1)) / len(labels), abs=0.004)
+    for group in [inside] if name == "net" else [inside[held.numbers == number] for number in (1, 6, 7, 8)]:
+        assert group.mean() == pytest.approx(np.ceil(0.9 * (len(group) + 1)) / len(group), abs=0.004)
     rows = predictions[predictions["target"] == target]
     reported = pd.read_csv(finished / f"out/models/{name}/metrics.csv")["coverage"][0]
     assert reported == pytest.approx(rows["reference"].between(rows["lower"], rows["upper"]).mean())
