@@ -21,6 +21,7 @@ from runs import ROOT, SAMPLE, finish, holding, made, molmill_fails, molmill_ok,
 import molmill
 from molmill.cli.predicting import Prediction
 from molmill.formats.options import DEFAULTS
+from molmill.storage.arrays import read_arrays, write_arrays
 
 pytestmark = pytest.mark.xdist_group("graph")
 STORED = ROOT / "tests/models/format-1"
@@ -153,3 +154,11 @@ def test_the_ase_calculator():
         atoms.get_forces()
     with pytest.raises(molmill.MolmillError, match="energy="):
         molmill.Calculator(STORED / "coulomb.h5")
+
+
+def test_empty_intervals_are_explained(mixed, tmp_path, capsys):
+    state, about = read_arrays(GRAPH.read_bytes())
+    state["intervals/scales"] = state["intervals/scales"] * [[np.nan], [1], [1]]
+    write_arrays(tmp_path / "few.h5", state, about)
+    table = pd.read_csv(predict_here(mixed, tmp_path / "new.csv", tmp_path / "few.h5"))
+    assert table["homo_upper"].isna().all() and "No intervals for homo: " in capsys.readouterr().err

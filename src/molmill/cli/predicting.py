@@ -118,6 +118,8 @@ class Prediction:
         if not counts["predicted"]:
             raise MolmillError(f"no structure of {self.source} could be predicted. The first: {counts['cause'][0]}")
         print(f"{counted(counts['predicted'], 'structure')} predicted: {self.out}")
+        if targets := ", ".join(counts["unbounded"]):
+            print(f"No intervals for {targets}: the model had too few labels to calibrate them", file=sys.stderr)
         if counts["flagged"]:
             print(f'{counts["flagged"]:,} unlike the training set; "flag" gives each reason', file=sys.stderr)
         if counts["rejected"]:

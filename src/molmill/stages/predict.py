@@ -44,6 +44,7 @@ def run(context: Context) -> Facts:
         task = context.task(JOINED, [receipt.checksum for receipt in parts])
         context.single("joined", task, lambda path: _join(parts, suffix, path))
     counts = {key: sum(receipt.facts[key] for receipt in parts) for key in ("predicted", "flagged", "rejected")}
+    counts["unbounded"] = sorted({target for receipt in parts for target in receipt.facts["unbounded"]})
     return counts | {"cause": [cause for receipt in parts for cause in receipt.facts["cause"]][:1]}
 
 

@@ -46,7 +46,8 @@ def write_batch(
         write_table(path, _table(model, everything), {"predictions": model.targets, "units": model.units})
     reasons = [cause for cause in everything.tags.get("rejected", ()) if cause]
     flagged = int(np.count_nonzero(assessed.flags != ""))
-    return {"predicted": len(prepared), "flagged": flagged, "rejected": len(reasons), "cause": reasons[:1]}
+    counts = {"predicted": len(prepared), "flagged": flagged, "rejected": len(reasons), "cause": reasons[:1]}
+    return counts | {"unbounded": [target for target in model.targets if np.isnan(assessed.upper[target]).any()]}
 
 
 def _column(target: str) -> str:
