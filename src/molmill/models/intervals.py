@@ -39,10 +39,12 @@ class Intervals:
         """For each target, its rows' absolute errors (NaN without a label), doubts, structures and atomic numbers."""
         floors = np.array([0.05 * part.mean(axis=0) + 1e-30 for part in doubts])
         logs = [np.log(part + floor) for part, floor in zip(doubts, floors, strict=True)]
-        known = [(np.log(e[e == e] + 1e-30), part[e == e]) for e, part in zip(errors, logs, strict=True)]
-        powers = _powers([(e, part) for e, part in known if len(e) >= FEWEST], floors.shape[1])
-        scores = [np.log(e + 1e-30) - part @ powers for e, part in zip(errors, logs, strict=True)]
-        scales = np.array([_scales(own[own == own], z[own == own]) for own, z in zip(scores, elements, strict=True)])
+        known = [
+            (np.log(e[e == e] + 1e-30), part[e == e], z[e == e])
+            for e, part, z in zip(errors, logs, elements, strict=True)
+        ]
+        powers = _powers([(e, part) for e, part, _ in known if len(e) >= FEWEST], floors.shape[1])
+        scales = np.array([_scales(e - part @ powers, z) for e, part, z in known])
         widths = [own[z] * np.exp(part @ powers) for own, z, part in zip(scales, elements, logs, strict=True)]
         thirds = np.array([np.quantile(part, [1 / 3, 2 / 3]) for part in widths])
         loose = looseness(widths, owners, thirds, 1 + max(int(rows.max()) for rows in owners))

@@ -71,7 +71,7 @@ class Model:
     def assess_prepared(self, structures: Structures) -> Assessment:
         values, doubts = self.predictor.predict(structures)
         widths = [
-            self.intervals.half_widths(index, doubts[target], self.atomic_numbers(structures, target))
+            self.intervals.half_widths(index, doubts[target], row_elements(structures, target in self.atom_targets))
             if self.intervals
             else np.nan * values[target]
             for index, target in enumerate(self.targets)
@@ -94,10 +94,6 @@ class Model:
     def owners(self, structures: Structures) -> list[np.ndarray]:
         """For each target, the index of each value's structure."""
         return [structures.owners if name in self.atom_targets else np.arange(len(structures)) for name in self.targets]
-
-    def atomic_numbers(self, structures: Structures, target: str) -> np.ndarray:
-        """That of each value's atom, or 0 for a value of a whole structure."""
-        return structures.numbers if target in self.atom_targets else np.zeros(len(structures), np.uint8)
 
     def labels(self, structures: Structures, target: str) -> np.ndarray:
         return (structures.atom_fields if target in self.atom_targets else structures.fields)[target]
@@ -138,6 +134,11 @@ def warm(kind: str, structures: Structures) -> None:
     """Call every kernel that a model of this kind needs."""
     domain.survey(structures)
     KINDS[kind].warm(structures)
+
+
+def row_elements(structures: Structures, per_atom: bool) -> np.ndarray:
+    """The atomic number of each value's atom, or 0 for a value of a whole structure."""
+    return structures.numbers if per_atom else np.zeros(len(structures), np.uint8)
 
 
 def _embedded(structures: Structures) -> np.ndarray:

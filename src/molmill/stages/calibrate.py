@@ -10,7 +10,7 @@ import numpy as np
 from molmill.descriptors.neighbours import too_crowded
 from molmill.models import domain
 from molmill.models.intervals import Intervals
-from molmill.models.model import Model
+from molmill.models.model import Model, row_elements
 from molmill.stages.context import Context, Facts
 from molmill.stages.fits import CALIBRATES, TRAINS
 from molmill.stages.model_files import TrainedFit
@@ -41,7 +41,7 @@ def calibrated(
             for index, (name, owners) in enumerate(zip(targets, model.owners(held), strict=True)):
                 errors = np.abs(values[name] - model.labels(held, name))
                 arrays |= {f"errors/{index}": errors, f"doubts/{index}": doubts[name], f"ids/{index}": held.ids[owners]}
-                arrays[f"elements/{index}"] = model.atomic_numbers(held, name)
+                arrays[f"elements/{index}"] = row_elements(held, name in model.atom_targets)
         write_arrays(path, arrays, {})
 
     count, keys = len(shards(context)), [fit.key for fit in chosen]

@@ -11,7 +11,7 @@ import numpy as np
 from molmill.elements import SYMBOLS
 from molmill.errors import MolmillError
 from molmill.models.dipoles import dipoles
-from molmill.models.model import Assessment, Model
+from molmill.models.model import Assessment, Model, row_elements
 from molmill.stages import model_files
 from molmill.stages.calibrate import calibrated
 from molmill.stages.context import Context, Facts, Task
@@ -101,7 +101,7 @@ def _comparisons(model: Model, assessed: Assessment) -> Iterator[tuple[str, dict
 
     def rows(name: str, per_atom: bool, reference: np.ndarray, values: np.ndarray) -> tuple[str, dict[str, np.ndarray]]:
         keys = {"atom": np.full(len(values), -1, np.int32), **row_keys(structures, per_atom)}
-        keys["Z"] = structures.numbers if per_atom else np.zeros(len(values), np.uint8)
+        keys["Z"] = row_elements(structures, per_atom)
         columns = {**keys, "reference": reference, "predicted": values}
         columns |= {
             "lower": assessed.lower.get(name, np.nan * values),
