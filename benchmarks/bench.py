@@ -31,8 +31,8 @@ FEATURES = {
     "graph predict": ("SchNetPack", 3000, NOT_FILES),
 }
 ONE_CORE = {f"{pool}_NUM_THREADS": "1" for pool in ("OMP", "OPENBLAS", "MKL")}
-# sbatch --wait looks only after 2, 10 and 42 s.
-UNTIL_DONE = '"$@" && while [ "$(squeue --me -h)" ]; do sleep 0.1; done; test -d "$0/descriptors"'
+# sbatch --wait looks only after 2, 10 and 42 s. $0 is a manifest, which only a job that succeeds writes.
+UNTIL_DONE = '"$@" && while [ "$(squeue --me -h)" ]; do sleep 0.1; done; test -s "$0"'
 
 
 def timings(program, feature, paths):
@@ -109,7 +109,8 @@ def command_rows(home, inputs, peers):
             commands["snakemake"] = [*snakemake, "--config", f"out={out}"], "steinhardt"
             if shutil.which("sbatch"):
                 submit = [*MOLMILL, "submit", study, "--out", out, "--ranks", 2]
-                commands["sbatch"] = ["sh", "-c", UNTIL_DONE, out, *submit], "steinhardt"
+                manifest = out / ".molmill/manifests/featurize/steinhardt.json"
+                commands["sbatch"] = ["sh", "-c", UNTIL_DONE, manifest, *submit], "steinhardt"
         for title, (command, feature) in commands.items():
             shutil.rmtree(out, ignore_errors=True)
             out.mkdir()

@@ -56,8 +56,8 @@ def test_folds_test_every_structure_once_except_those_screened(home):
     screened = set(pd.read_parquet(home / "out/screen/steinhardt-gaff-sample.parquet")["structure"])
     predictions = pd.read_parquet(home / "out/models/gaff/predictions.parquet")
     left_out = pd.read_csv(home / "out/rejected.csv")
-    unseen = set(left_out["position"][left_out["cause"].str.startswith("not tested by gaff: it has F,")])
-    assert len(screened) == 25 and set(predictions["structure"]) == set(range(1, 127)) - {8} - screened - unseen
+    assert list(left_out["position"][left_out["cause"].str.startswith("not tested by gaff: it has F,")]) == [126]
+    assert len(screened) == 25 and set(predictions["structure"]) == set(range(1, 127)) - {8, 126} - screened
     assert not predictions.duplicated(["structure", "atom"]).any() and predictions["structure"].is_monotonic_increasing
     np.testing.assert_allclose(predictions.groupby("structure")["predicted"].sum(), 0, atol=1e-9)
 
