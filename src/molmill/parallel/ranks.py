@@ -1,24 +1,18 @@
 """The MPI ranks of one stage, and the dealing of work to them. One rank alone needs no MPI."""
 
 import os
-import re
 import time
 from collections.abc import Callable, Iterable, Sized
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import suppress
-from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
-from molmill.errors import MolmillError
+from molmill.parallel.world import join_world
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 DEDICATED = 16  # with more ranks than this, rank 0 only deals, unless there is one item a rank at most
 _NAP = 0.002  # seconds; MPI's own waiting spins, and would take a core from a rank that works with threads
-_MISMATCH = """the launcher started {asked} processes, but MPI sees {size}: it does not suit the library ({library}).
-Under Slurm, set MOLMILL_SRUN_MPI in the site file: pmi2 for the mpich wheel, MPICH and Intel MPI, pmix for Open MPI.
-Elsewhere, set MOLMILL_MPIEXEC to the mpiexec that belongs to that library."""
 
 
 class Ranks:
@@ -39,15 +33,7 @@ class Ranks:
 
     @classmethod
     def start(cls, asked: int) -> "Ranks":
-        if asked == 1:
-            return cls()
-        from mpi4py import MPI
-
-        if (size := MPI.COMM_WORLD.size) != asked:
-            raise MolmillError(_MISMATCH.format(asked=asked, size=size, library=MPI.get_vendor()[0]))
-        ranks = cls(MPI.COMM_WORLD)
-        _unlink_shared_memory()
-        return ranks
+        return cls(join_world(asked) if asked > 1 else None)
 
     @property
     def leads(self) -> bool:
@@ -128,14 +114,6 @@ class Ranks:
         for rank in range(1, self.size):
             self.comm.send(None, dest=rank)
         return [results[index] for index in range(len(results))]
-
-
-def _unlink_shared_memory() -> None:
-    """Every rank has mapped MPICH's file by now. A kill would leave it behind, and under Slurm it is named after the
-    job and step, so MPI would fail to start in a later step with the same numbers."""
-    with suppress(OSError):
-        for name in set(re.findall(r"/dev/shm/mpich_shm_\w+", Path("/proc/self/maps").read_text())):
-            Path(name).unlink(missing_ok=True)
 
 
 def _await(ready: Callable[[], bool]) -> None:

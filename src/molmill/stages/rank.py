@@ -15,6 +15,7 @@ from typing import Any, NoReturn
 
 from molmill.errors import InterruptionError, MolmillError
 from molmill.parallel.ranks import Ranks
+from molmill.parallel.world import unlink_shared_memory
 from molmill.stages import folder
 from molmill.stages.context import Context
 from molmill.stages.jobs import Job, Manifest, Plan, inputs_digest
@@ -46,6 +47,7 @@ class _Stop:
             self.signal, self._since = number, time.monotonic()
         grace = (WARNING_GRACE if self.signal == signal.SIGUSR1 else GRACE) * self.graceful
         if self.signal and time.monotonic() >= self._since + grace:
+            unlink_shared_memory()  # for a signal that came while MPI started
             os._exit(128 + self.signal)
 
     def asked(self) -> bool:
