@@ -57,6 +57,11 @@ def state(slurm, job):
     return call(slurm, "squeue", "--noheader", "--states=all", "--format=%T", f"--job={job}")
 
 
+def submit_ok(env, folder, *words):
+    code, output = finish(start("submit", *words, "--wait", env=env, cwd=folder))
+    assert code == 0, "\n".join([output, *(log.read_text() for log in folder.glob("molmill-*.out"))])
+
+
 @pytest.fixture(scope="module")
 def local(tmp_path_factory):
     """The demo, cut down to one forest and one network, and run without Slurm."""
@@ -72,8 +77,8 @@ DEMO += ["--set", "models.coulomb.epochs=1", "--set", "models.charges.trees=8"]
 def test_the_demo_through_sbatch_on_two_nodes(slurm, local, tmp_path):
     out = tmp_path / 'it\'s {a} "$HOME" `é`'
     hook = with_hook(tmp_path / "hook", "print(f'{JOB} on', os.environ['SLURMD_NODENAME'] + '\\n', end='', flush=True)")
-    words = ["--out", out, "--nodes", 2, "--ranks", 2, "--wait", "--set", "models.coulomb.distribute=true"]
-    molmill_ok("submit", *DEMO, *words, env=slurm | hook, cwd=tmp_path)
+    words = ["--out", out, "--nodes", 2, "--ranks", 2, "--set", "models.coulomb.distribute=true"]
+    submit_ok(slurm | hook, tmp_path, *DEMO, *words)
     assert not differences(results(local, *FOREST_RESULTS), results(out, *FOREST_RESULTS))
     assert all(f"train/coulomb on {node}" in (out / "logs/train-coulomb.log").read_text() for node in ("n1", "n2"))
     split, alone = (pd.read_parquet(folder / "models/coulomb/predictions.parquet") for folder in (out, local))
@@ -153,16 +158,31 @@ def test_scancel_and_the_same_submission_again(slurm, local, tmp_path):
     call(slurm, "scancel", job)
     until(lambda: state(slurm, job) == "CANCELLED" and not processes(tmp_path / "out"), 30)
     assert "stopping on SIGTERM" in (tmp_path / f"molmill-{job}.out").read_text()
-    molmill_ok("submit", *featurize(tmp_path / "out"), "--nodes", 2, "--wait", env=slurm, cwd=tmp_path)
+    submit_ok(slurm, tmp_path, *featurize(tmp_path / "out"), "--nodes", 2)
     assert "on 4 ranks" in (tmp_path / "out/logs/featurize-steinhardt.log").read_text()
+    assert_whole(tmp_path / "out", local)
+
+
+DIRTY_HEAP = """
+blocks = []
+def dirty(event, arguments):
+    if event == "import" and arguments[0] == "mpi4py" and not blocks:
+        blocks.extend(b"x" * size for _ in range(5000) for size in (600, 4096))
+        del blocks[::2]
+sys.addaudithook(dirty)
+"""
+
+
+def test_mpi_starts_on_two_nodes_whatever_the_heap_holds(slurm, local, tmp_path):
+    """MPICH's UCX layer sends the bytes that follow its address too. Unless many are zeros, Slurm cuts the line."""
+    submit_ok(slurm | with_hook(tmp_path / "hook", DIRTY_HEAP), tmp_path, *featurize(tmp_path / "out"), "--nodes", 2)
     assert_whole(tmp_path / "out", local)
 
 
 def test_predictions_through_sbatch(slurm, sample, tmp_path):
     model = ROOT / "tests/models/format-1/graph.h5"
     (tmp_path / "out.parquet.molmill/.molmill").mkdir(parents=True)  # as a stopped run leaves it, so ranks resume it
-    words = ["predict", model, SAMPLE, "--out", "out.parquet", "--nodes", 2, "--ranks", 2, "--wait"]
-    molmill_ok("submit", *words, env=slurm, cwd=tmp_path)
+    submit_ok(slurm, tmp_path, "predict", model, SAMPLE, "--out", "out.parquet", "--nodes", 2, "--ranks", 2)
     assert list(pd.read_parquet(tmp_path / "out.parquet")["name"]) == list(sample.names[sample.owners])
 
 
@@ -171,6 +191,22 @@ def test_srun_without_the_right_mpi_plugin_names_the_cure(slurm, tmp_path):
     env = slurm | {"MOLMILL_SITE": str(tmp_path / "site.sh")}
     molmill_fails("submit", *featurize(tmp_path / "out"), "--nodes", 2, "--ranks", 2, "--wait", env=env, cwd=tmp_path)
     assert "set MOLMILL_SRUN_MPI" in (tmp_path / "site.out").read_text() and not (tmp_path / "out/structures").exists()
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        ("os.environ['FI_PROVIDER'] = 'pigeon'", "MPI could not start"),
+        ("os.kill(os.getpid(), 11)", "task 1: Segmentation fault"),
+        ("os.kill(os.getpid(), 9)", "for want of memory"),
+    ],
+    ids=["mpi", "crash", "kill"],
+)
+def test_the_first_rank_to_end_is_the_cause_and_not_those_that_srun_kills(slurm, tmp_path, fault, cause):
+    env = slurm | with_hook(tmp_path / "hook", f"if RANK == 1: {fault}")
+    molmill_fails("submit", *featurize(tmp_path / "out"), "--nodes", 2, "--ranks", 2, "--wait", env=env, cwd=tmp_path)
+    [log] = tmp_path.glob("molmill-*.out")
+    assert cause in log.read_text()
 
 
 def test_a_dry_submission_needs_no_slurm(tmp_path):

@@ -1,7 +1,6 @@
 """Run one job of the saved plan, in the results folder: start its ranks, log them, show progress, explain a failure."""
 
 import os
-import re
 import signal
 import subprocess
 import sys
@@ -17,6 +16,7 @@ from typing import IO
 from molmill.errors import MolmillError
 from molmill.parallel.launchers import default_ranks, launch_command, rank_environment, recover_allocation
 from molmill.stages import folder
+from molmill.stages.endings import first_to_end, known_cause, last_words
 from molmill.stages.jobs import Job, Plan
 from molmill.stages.progress import show_progress
 from molmill.stages.status import Status, error_line, find_error
@@ -37,12 +37,14 @@ def main(name: str) -> int:
         code, output = (1, "") if folder.stop_signal(Path()) else _launch(job)
         if code == 0:
             return 0
-        message = find_error(output) or _killed(code, output)
+        message = find_error(output)
+        code, output = first_to_end(code, output)
+        message = message or known_cause(code, output)
         if not message and abs(code) % 128 in (signal.SIGUSR1, signal.SIGTERM):
             folder.ask_to_stop(Path(), abs(code) % 128)
         if stopped := folder.stop_signal(Path()):
             message = f"stopped by {signal.Signals(stopped).name}"
-        message = message or _last_words(code, output)
+        message = message or last_words(code, output)
         if folder.own_run().alive():
             status = Status.load(Path(), job) or Status(job.key)
             status.error = message
@@ -76,17 +78,6 @@ def _copy(lines: Iterable[bytes], log: IO[bytes], tail: deque[bytes]) -> None:
             tail.append(line)  # the first error is the cause, so nothing may push it out
         with suppress(OSError):  # on a full disk, the cause must still reach the screen
             log.write(line)
-
-
-def _killed(code: int, output: str) -> str | None:
-    if abs(code) % 128 == signal.SIGKILL or re.search(r"signal 9|: Killed|oom.kill", output):
-        return "a rank was killed (SIGKILL), by someone or for want of memory; run the same command again to resume"
-    return None
-
-
-def _last_words(code: int, output: str) -> str:
-    lines = [line for line in output.splitlines()[1:] if line.strip() and not re.match(r"rank \d+: made|=+$", line)]
-    return f"its ranks ended with code {code}" + "".join(f"\n  {line}" for line in lines[-8:])
 
 
 if __name__ == "__main__":

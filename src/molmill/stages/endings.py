@@ -1,0 +1,32 @@
+"""Why ranks ended without saying so themselves, read from their launcher's output."""
+
+import re
+import signal
+
+_CASUALTY = re.compile(r"^srun: error: \S+ tasks? [\d,-]+: (?:Exited with exit code (\d+)|(.*))", re.MULTILINE)
+_SIGNALS = {signal.strsignal(number): number for number in signal.Signals} | {"Out Of Memory": signal.SIGKILL}
+_NO_START = re.compile(r"Fatal error in \w*Init.*(\n\S+\(\w+\)\.*:.*)*")
+
+
+def first_to_end(code: int, output: str) -> tuple[int, str]:
+    """The code of the first rank to fail, and the output until then. srun ends the rest and gives the highest code."""
+    if not (first := _CASUALTY.search(output)):
+        return code, output
+    if first[1]:
+        code = int(first[1])
+    elif number := _SIGNALS.get(first[2].removesuffix(" (core dumped)")):
+        code = 128 + number
+    return code, output[: first.end()]
+
+
+def known_cause(code: int, output: str) -> str | None:
+    if stack := _NO_START.search(output):
+        return f"MPI could not start: {stack[0].splitlines()[-1]}"
+    if abs(code) % 128 == signal.SIGKILL or re.search(r"signal 9|oom.kill", output):
+        return "a rank was killed (SIGKILL), by someone or for want of memory; run the same command again to resume"
+    return None
+
+
+def last_words(code: int, output: str) -> str:
+    lines = [line for line in output.splitlines()[1:] if line.strip() and not re.match(r"rank \d+: made|=+$", line)]
+    return f"its ranks ended with code {code}" + "".join(f"\n  {line}" for line in lines[-8:])
