@@ -86,6 +86,17 @@ def test_a_killed_process(out, undisturbed, victim, cause):
     assert_heals(out, undisturbed)
 
 
+def test_a_job_that_is_killed_before_its_first_heartbeat_counts_as_failed(out):
+    code = """
+from molmill.stages import context
+from molmill.storage import leases
+leases.BEAT = 600
+context.Context.warm = lambda *_: os.killpg(0, 9)
+"""
+    finish(start(*command(out, 1), env=with_hook(out.parent / "hook", code), start_new_session=True), PATIENCE)
+    assert "featurize/steinhardt: it was killed" in molmill_ok("status", out)
+
+
 def test_everything_killed(out, undisturbed):
     run = half_way(out)
     assert "running  4/7 shards" in until(lambda: (text := molmill_ok("status", out)) and "4/7" in text and text)

@@ -108,14 +108,11 @@ def _run(ranks: Ranks, name: str, stop: _Stop, held: ExitStack) -> None:
     job = plan.jobs[name]
     status, run = Status(job.key), folder.own_run()
 
-    def check(ours: bool) -> None:
+    def beat(ours: bool) -> None:
         if not ours or not run.alive():
             with suppress(OSError):
                 print(error_line("the run that started this job has ended"), end="", file=sys.stderr, flush=True)
             os._exit(1)  # the launcher then ends the other ranks
-
-    def beat(ours: bool) -> None:
-        check(ours)
         stop.asked()
         with suppress(OSError):
             status.save(job)
@@ -123,7 +120,7 @@ def _run(ranks: Ranks, name: str, stop: _Stop, held: ExitStack) -> None:
     lease = Lease(folder.job_lease(job), f"{name} is being run already (WHO)", beat) if ranks.leads else None
     if lease:
         held.callback(lease.release)
-        check(True)
+        beat(True)
     inputs = ranks.once(lambda: _inputs(plan, job))
     context = Context(ranks, plan, job, inputs, status, stop.asked if job.is_network else lambda: False)
     stage = import_module(f"molmill.stages.{job.stage}")
