@@ -218,10 +218,10 @@ class Structures:
 def as_structures(structures: StructuresLike) -> Structures:
     """Accept what the Python interface accepts, and refuse atoms that no method can place."""
     batch = structures if isinstance(structures, Structures) else Structures.from_ase(structures)
-    if not np.isfinite(batch.positions).all():
+    if np.count_nonzero(np.isfinite(batch.positions)) < batch.positions.size:
         atom = np.flatnonzero(~np.isfinite(batch.positions).all(axis=1))[0]
         raise MolmillError(f"{batch.describe(batch.owners[atom])}: a coordinate is not a finite number")
-    if not batch.numbers.all():
+    if np.count_nonzero(batch.numbers) < len(batch.numbers):
         raise MolmillError(f"{batch.describe(batch.owners[batch.numbers.argmin()])}: an atom has no element")
     return batch
 

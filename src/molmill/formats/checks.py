@@ -7,6 +7,7 @@ from molmill.structures import Structures
 CLOSEST = 0.3  # Å; H2, the shortest bond there is, has 0.74
 FURTHEST = 1e6  # Å from the origin
 DENSEST = 2.0  # atoms in a Å³; diamond has 0.18
+_FEW = 64  # atoms, among which trying every pair is quicker than the grids
 _STRIDES = np.array([0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9, 0xD6E8FEB86659FD93], np.uint64)
 
 
@@ -24,9 +25,9 @@ def faults(structures: Structures) -> dict[int, str]:
     for index in np.flatnonzero(~np.isfinite(structures.charges)):
         causes.setdefault(int(index), "its total charge is not a finite number")
     for columns, rows in (structures.fields, np.arange(len(structures))), (structures.atom_fields, owners):
-        for name, values in columns.items():
-            for index in np.unique(rows[np.isinf(values)]) if np.isinf(values).any() else ():
-                causes.setdefault(int(index), f'its field "{name}" is infinite')
+        names, infinite = list(columns), np.array([np.isinf(values) for values in columns.values()])
+        for column, row in np.argwhere(infinite).tolist() if infinite.any() else ():
+            causes.setdefault(int(rows[row]), f'its field "{names[column]}" is infinite')
     causes = _cell_faults(structures) | causes
     sound = np.setdiff1d(np.arange(len(structures)), list(causes)) if causes else range(len(structures))
     return causes | {int(sound[index]): cause for index, cause in _coincident(structures.without(causes)).items()}
@@ -63,6 +64,10 @@ def _coincident(structures: Structures) -> dict[int, str]:
     atoms in only one of them, so the two share a cube in at least one.
     """
     atoms, positions = _with_images(structures)
+    if len(atoms) <= _FEW:
+        vectors = positions[:, None] - positions
+        if np.count_nonzero(np.einsum("ijk,ijk->ij", vectors, vectors) < CLOSEST**2) == len(atoms):
+            return {}
     owners = structures.owners[atoms]
     bits = np.uint64(len(atoms).bit_length())
     steps = np.floor(np.ascontiguousarray(positions.T) / CLOSEST).astype(np.int64)

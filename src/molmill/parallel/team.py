@@ -97,7 +97,9 @@ class Team:
         if self.device.type == "cuda":
             dist.all_reduce(flat)
         else:
-            self.comm.Allreduce(flat.numpy().copy(), flat.numpy())
+            from mpi4py import MPI
+
+            self.comm.Allreduce(MPI.IN_PLACE, flat.numpy())
         for tensor, total in zip(tensors, flat.split([tensor.numel() for tensor in tensors]), strict=True):
             tensor.copy_(total.view_as(tensor))
 

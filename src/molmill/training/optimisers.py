@@ -23,8 +23,11 @@ def muon(
     """
     steps = []
     for index, (gradient, momentum) in enumerate(zip(gradients, momenta, strict=True)):
-        ahead, ours = gradient.lerp(momentum.lerp_(gradient, 1 - MOMENTUM), MOMENTUM), index % team.size == team.rank
-        steps.append(_orthogonalised(ahead, team.fast_bf16) if ours else ahead.zero_())
+        momentum.lerp_(gradient, 1 - MOMENTUM)
+        if index % team.size == team.rank:
+            steps.append(_orthogonalised(gradient.lerp(momentum, MOMENTUM), team.fast_bf16))
+        else:
+            steps.append(torch.zeros_like(gradient))
     team.add_up(steps)
     for weight, step in zip(weights, steps, strict=True):
         weight.mul_(1 - rate * decay).add_(step, alpha=-0.2 * rate * max(weight.shape[1:]) ** 0.5)

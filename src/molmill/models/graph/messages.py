@@ -10,7 +10,8 @@ Then x_i is divided by sqrt(SOFTNESS + its mean square). Products of features wo
 `plain` says that in torch, and serves a GPU. On a CPU, two kernels do the same without storing anything for each pair.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,10 @@ class Pairs:
     knots: Tensor  # (pairs,) int64
     weights: Tensor  # (pairs, 3) float32
     harmonics: Tensor  # (pairs, 8) float32: degree 1, then degree 2
+
+    @cached_property
+    def arrays(self) -> tuple[np.ndarray, ...]:
+        return tuple(getattr(self, field.name).numpy() for field in fields(self))
 
 
 def exchange(pairs: Pairs, table: Tensor, signals: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
@@ -72,10 +77,10 @@ class _Fused(torch.autograd.Function):
         features = tensors[-1]
         # The components as a tuple, whose length numba knows when it compiles.
         first = _first_harmonic(features.shape[1])
-        geometry = (*(part.numpy() for part in vars(pairs).values()), tuple(range(first, first + features.shape[1])))
-        context.inputs = *geometry, *(tensor.detach().contiguous().numpy() for tensor in tensors)
-        scalars, updated = features.new_zeros(len(features), features.shape[2]), features.clone()
-        context.factors = np.empty(len(features), np.float32)
+        geometry = *pairs.arrays, tuple(range(first, first + features.shape[1]))
+        context.inputs = *geometry, *(np.ascontiguousarray(tensor.numpy()) for tensor in tensors)
+        scalars, updated = features.new_zeros(features.shape[::2]), features.clone()
+        context.factors = np.empty(features.shape[0], np.float32)
         _forward(*context.inputs, scalars.numpy(), updated.numpy(), context.factors)
         context.save_for_backward(updated)
         return scalars, updated

@@ -6,7 +6,9 @@ see its structure's mean. Only invariants reach a value, so nothing depends on o
 """
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 import torch
@@ -73,18 +75,16 @@ def propagate(weights: Weights, graph: Graph, bf16: bool = False) -> tuple[Tenso
     widths, count = [len(stacks[f"mix{degree}"][0]) for degree in range(2)], len(graph.numbers)
 
     def layer(name: str, index: int, inputs: Tensor) -> Tensor:
-        with torch.autocast(inputs.device.type, torch.bfloat16, enabled=bf16 and name != "head"):
+        with torch.autocast(inputs.device.type, torch.bfloat16) if bf16 and name != "head" else nullcontext():
             return torch.addmm(stacks[f"{name}_bias"][index], inputs, stacks[name][index]).float()
 
     scalars = torch.addmm(functional.embedding(graph.numbers, weights["element"]), graph.states, weights["state"])
     features = [scalars.new_zeros(count, 2 * degree + 3, width) for degree, width in enumerate(widths)]
-    knots = torch.arange(KNOTS, device=scalars.device)
-    smoothing = functional.normalize(torch.exp(-0.5 * (knots[:, None] - knots) ** 2))
     sizes = graph.total(scalars.new_ones(count, 1))
     for index, filters in enumerate(stacks["filter"]):
         parts, mixed = [_normalised(scalars)], []
         signals = layer("signal", index, parts[0]).split([3 * width for width in widths], 1)
-        tables = (smoothing @ filters).split([FILTERS * width for width in widths], 1)
+        tables = (_smoothing(filters.device) @ filters).split([FILTERS * width for width in widths], 1)
         for degree, width in enumerate(widths):
             table, signal = tables[degree].reshape(KNOTS, FILTERS, width), signals[degree].reshape(count, 3, width)
             received, features[degree] = exchange(graph.pairs, table, signal, features[degree])
@@ -125,6 +125,13 @@ def evaluate(weights: Weights, graph: Graph, readouts: Sequence[str], scales: Te
             values.append(pooled[kind][index])
     by_row = graph.total(shares.detach() * hardness).unbind(1), hardness.unbind(1)
     return Outputs(values, [by_row[kind in ("atom", "charge")][i] for i, kind in enumerate(readouts)], features, shares)
+
+
+@cache
+@torch.inference_mode(False)  # or a fit could not use what a prediction had cached
+def _smoothing(device: torch.device) -> Tensor:
+    knots = torch.arange(KNOTS, device=device)
+    return functional.normalize(torch.exp(-0.5 * (knots[:, None] - knots) ** 2))
 
 
 def _normalised(scalars: Tensor) -> Tensor:
