@@ -22,7 +22,7 @@ def show_progress(job: Job, process: subprocess.Popen[bytes]) -> None:
     (_bar if sys.stdout.isatty() else _lines)(job, _watch(job, process))
     if process.wait() == 0 and (status := Status.load(Path(), job)):
         kept = f" ({status.skipped:,.0f} kept)" if status.skipped else ""
-        count = f", {status.done:,.0f} {status.unit}{kept}" if status.done else ""
+        count = f", {status.done:,.0f} {status.units(status.done)}{kept}" if status.done else ""
         _say(f"{job.id:{WIDTH}} done in {duration(time.monotonic() - started)}{count}")
 
 

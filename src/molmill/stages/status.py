@@ -40,7 +40,12 @@ class Status:
 
     @property
     def count(self) -> str:
-        return f"{int(self.done):,}" + (f"/{self.total:,}" if self.total is not None else "") + f" {self.unit}"
+        if self.total is None:
+            return f"{int(self.done):,} {self.units(self.done)}"
+        return f"{int(self.done):,}/{self.total:,} {self.units(self.total)}"
+
+    def units(self, count: float) -> str:
+        return re.sub(r"s\b", "", self.unit, count=1) if count == 1 else self.unit
 
     @property
     def rate(self) -> float:
