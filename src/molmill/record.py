@@ -12,6 +12,7 @@ from molmill.errors import MolmillError
 if TYPE_CHECKING:
     from ase import Atoms
 
+READ_FROM = "read_from"  # the tag that names a record's file and its place there
 AROMATIC = 4  # as a bond order, the number that SDF uses
 CHARGE_KEYS = ("charge", "total_charge", "net_charge", "pubchem_total_charge")
 MULTIPLICITY_KEYS = ("multiplicity", "spin_multiplicity", "mult")

@@ -49,6 +49,15 @@ def test_parquet_text_units_and_charges_come_along(tmp_path):
     assert list(s.charges) == [0, 0, 1] and list(s.tags["set"]) == list("yzx") and s.units == {"homo": "eV"}
 
 
+def test_a_source_of_the_users_own_is_kept_beside_the_records_place(tmp_path):
+    path = saved(tmp_path, "in.xyz", "".join(WATER.replace("water", f"name={n} source=lab set=old") for n in "abc"))
+    assert list(molmill.read(path).tags["source"]) == ["lab"] * 3
+    table = saved(tmp_path, "labels.csv", "name,source,set,read_from\na,zinc,1,x\nb,zinc,2,x\nc,chembl,3,x\n")
+    s = molmill.read(path, labels=table)
+    assert list(s.tags["source"]) == ["zinc", "zinc", "chembl"] and s.tags["read_from"][2] == "in.xyz, record 3"
+    assert list(s.fields["set"]) == [1, 2, 3] and "set" not in s.tags
+
+
 def test_rows_are_found_by_file_name_or_by_a_field(tmp_path):
     (tmp_path / "files").mkdir()
     for number, name in enumerate("abc"):

@@ -245,7 +245,7 @@ def test_results_inside_the_inputs_folder_are_not_input(tmp_path):
     for folder in ".molmill", "structures":
         (tmp_path / "results" / folder).mkdir(parents=True)
     write_structures(tmp_path / "results/structures/part-000000.parquet", molmill.read(saved(tmp_path, "a.xyz", WATER)))
-    assert list(molmill.read(tmp_path).tags["source"]) == ["a.xyz, record 1"]
+    assert list(molmill.read(tmp_path).tags["read_from"]) == ["a.xyz, record 1"]
 
 
 def test_an_archive_of_mixed_formats_is_read_and_writes_nothing(tmp_path, monkeypatch):

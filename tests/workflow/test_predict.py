@@ -27,7 +27,7 @@ pytestmark = pytest.mark.xdist_group("graph")
 STORED = ROOT / "tests/models/format-1"
 GRAPH = STORED / "graph.h5"
 MIXED = (
-    "3\nname==water homo=-8\nO 0 0 .12\nH 0 .76 -.47\nH 0 -.76 -.47\n"
+    "3\nname==water homo=-8 flag=mine source=lab\nO 0 0 .12\nH 0 .76 -.47\nH 0 -.76 -.47\n"
     "2\nHCl\nCl 0 0 0\nH 0 0 1.3\n9\ncut\nH 0 0 0\n"
     "4\nname=ion charge=-1\nN 0 0 .1\nH 0 .94 -.27\nH .81 -.47 -.27\nH -.81 -.47 -.27\n"
 )
@@ -72,6 +72,7 @@ def test_other_programs_find_the_charges_in_each_format(mixed, tmp_path):
     frames = ase.io.read(predict_here(mixed, tmp_path / "out.extxyz"), ":")
     assert [len(atoms) for atoms in frames] == [3, 2, 0, 4] and "has Cl" in frames[1].info["rejected"]
     assert frames[0].info["homo_input"] == -8 and frames[0].info["homo"] != -8
+    assert frames[0].info["flag_input"] == "mine" and frames[0].info["source"] == "lab"
     np.testing.assert_allclose(frames[0].get_initial_charges(), expected, atol=1e-6)
     water = next(Chem.SDMolSupplier(str(predict_here(mixed, tmp_path / "out.sdf")), removeHs=False))
     np.testing.assert_allclose([atom.GetDoubleProp("PartialCharge") for atom in water.GetAtoms()], expected, atol=1e-6)

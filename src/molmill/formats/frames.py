@@ -12,7 +12,7 @@ from molmill.formats.records import Frame, Numbered
 from molmill.formats.sources import ARCHIVES, DAMAGE, find_files, members, suffixes
 from molmill.formats.table import KNOWN, PARSERS, format_of
 from molmill.formats.text import stem
-from molmill.record import Record, RecordError
+from molmill.record import READ_FROM, Record, RecordError
 
 SMALL_ATOMS, SMALL_SMILES, SMALL_BYTES = 100_000, 300, 30e6  # about what the workflow's start takes the time of
 
@@ -73,7 +73,7 @@ def parse_frame(frame: Frame, options: ReadOptions) -> tuple[Record, str]:
         cause = str(error)
     if not record.name and frame.record == 1:
         record.name = stem(frame.source)
-    record.tags["source"] = frame.where
+    record.tags[READ_FROM] = frame.where
     return record, cause
 
 

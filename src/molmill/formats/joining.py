@@ -9,7 +9,7 @@ from molmill.formats.frames import first_records
 from molmill.formats.options import ReadOptions
 from molmill.formats.spreadsheets import NAME_COLUMNS, find_column, table_rows
 from molmill.formats.text import stem
-from molmill.record import Record
+from molmill.record import READ_FROM, Record
 
 PEEK = 200  # records
 _FIELD = "field "
@@ -21,7 +21,7 @@ def identifier(record: Record, against: str) -> str:
     if against == "name":
         return plain(record.name)
     if against in ("file", "stem"):
-        file = PurePath(record.tags["source"].rpartition(", record ")[0]).name
+        file = PurePath(record.tags[READ_FROM].rpartition(", record ")[0]).name
         return plain(file if against == "file" else stem(file))
     wanted = against.removeprefix(_FIELD).lower()
     value = next((value for name, value in (record.fields | record.tags).items() if name.lower() == wanted), "")

@@ -13,7 +13,7 @@ from molmill.formats.joining import choose_key, identifier, plain
 from molmill.formats.options import ReadOptions
 from molmill.formats.spreadsheets import table_rows
 from molmill.formats.text import MISSING, as_number, state_text
-from molmill.record import Record, RecordError
+from molmill.record import READ_FROM, Record, RecordError
 from molmill.structures import Structures
 
 LINE = "label_line"  # the tag that says where in the table a structure's labels stand
@@ -88,10 +88,10 @@ class Labels:
         record.tags[LINE] = str(self.lines[row])
         for column, values in self.numbers.items():
             key, words = self.header[column], self.words.get(column, {})
-            if key.lower() == "name":  # a structure keeps its own
+            if key.lower() in ("name", READ_FROM, LINE):  # a structure keeps its own
                 continue
-            record.units.pop(key, None)
-            record.fields.pop(key, None)
+            for own in record.units, record.fields, record.tags:
+                own.pop(key, None)
             textual = len(words) > self.counts[column]
             if row in words and not textual:
                 raise RecordError(f'{self.file}, line {self.lines[row]}: its {key} is "{words[row]}", not a number')

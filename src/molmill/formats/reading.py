@@ -17,7 +17,7 @@ from molmill.formats.labels import Labels, leftover_notes, lines_used
 from molmill.formats.options import DEFAULTS, ReadOptions
 from molmill.formats.records import Numbered, Rejection
 from molmill.formats.table import KNOWN
-from molmill.record import Record, RecordError
+from molmill.record import READ_FROM, Record, RecordError
 from molmill.structures import Structures
 from molmill.units import standard, with_units
 
@@ -50,7 +50,7 @@ def parse_frames(
         structures, found = _checked(sound(), options)
     causes |= {position: doubt.cause for position, doubt in found.items()}
     rejected = [
-        Rejection(position, records[position].tags["source"], cause, name=records[position].name)
+        Rejection(position, records[position].tags[READ_FROM], cause, name=records[position].name)
         for position, cause in sorted(causes.items())
     ]
     kept = structures[~np.isin(structures.ids, list(found))] if found else structures

@@ -13,6 +13,7 @@ from molmill.formats.labels import LINE, Labels, leftover_notes, lines_used
 from molmill.formats.options import DOUBTS, ReadOptions
 from molmill.formats.reading import BATCH_ATOMS, parse_frames
 from molmill.formats.records import Rejection
+from molmill.record import READ_FROM
 from molmill.structures import Structures
 
 MAX_PROBLEMS = 20  # kinds; further ones are counted with the last
@@ -65,7 +66,7 @@ class Survey:
         self.charged += int(np.count_nonzero(structures.charges))
         self.from_smiles += sum(tag == BUILT for tag in structures.tags.get("geometry", ()))
         self.elements += Counter(dict(enumerate(np.bincount(structures.numbers).tolist())))
-        self.tags |= set(structures.tags) - {"source", LINE}
+        self.tags |= set(structures.tags) - {READ_FROM, LINE}
         self.vectors |= structures.vectors
         for per, columns in ("structure", structures.fields), ("atom", structures.atom_fields):
             for name, column in columns.items():

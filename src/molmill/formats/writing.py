@@ -10,7 +10,7 @@ from molmill.elements import SYMBOLS
 from molmill.formats.mol2 import PROPERTY
 from molmill.formats.records import Rejection
 from molmill.formats.sdf import ATOM_FIELD
-from molmill.record import AROMATIC, Record
+from molmill.record import AROMATIC, READ_FROM, Record
 from molmill.structures import Structures
 
 _V2000_MOST = 999  # atoms or bonds
@@ -18,8 +18,8 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f\x85\u2028\u2029]")
 
 
 def placeholders(rejections: Sequence[Rejection]) -> Structures:
-    """Structures without atoms that keep the place of rejected records, with the tags `source` and `rejected`."""
-    records = [Record(name=r.name, tags={"source": r.source, "rejected": r.cause}) for r in rejections]
+    """Structures without atoms that keep the place of rejected records, with the tags `read_from` and `rejected`."""
+    records = [Record(name=r.name, tags={READ_FROM: r.source, "rejected": r.cause}) for r in rejections]
     return Structures.from_records(records, [rejection.position for rejection in rejections])
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from molmill.errors import MolmillError, suggestion
+from molmill.record import READ_FROM
 from molmill.structures import Structures
 
 
@@ -84,7 +85,7 @@ def refuse_word(target: str, tags: Mapping[str, str]) -> None:
     """A value such as ">100" or "(2.5)" is read as text. To take it for a missing label would bias the model."""
     if word := tags.get(target):
         raise MolmillError(
-            f'{tags["source"]}: its {target} is "{word[:40]}", not a number; write one, or nothing if it is not known'
+            f'{tags[READ_FROM]}: its {target} is "{word[:40]}", not a number; write one, or nothing if it is not known'
         )
 
 

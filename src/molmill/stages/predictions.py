@@ -13,6 +13,7 @@ from molmill.formats.records import Numbered
 from molmill.formats.tables import write_csv
 from molmill.formats.writing import WRITERS, placeholders
 from molmill.models.model import Assessment, Model
+from molmill.record import READ_FROM
 from molmill.structures import Structures
 
 _OWN_COLUMNS = ("structure", "name", "atom", "element", "flag", "rejected")
@@ -24,13 +25,9 @@ def write_batch(
     """Every record keeps its place. Returns how many were predicted, flagged and rejected, and the first cause."""
     structures, unreadable = parse_frames(batch, options)
     prepared, causes = model.prepare(structures)
-    assessed, refused = model.assess_prepared(prepared), structures[sorted(causes)]
+    assessed, refused = model.assess_prepared(prepared), _set_aside(model, structures[sorted(causes)])
     refused = replace(refused, tags=refused.tags | {"rejected": np.array(list(causes.values()), object)})
-    parts = [
-        _annotated(model, structures.without(causes), assessed),
-        _set_aside(model, refused),
-        placeholders(unreadable),
-    ]
+    parts = [_annotated(model, structures.without(causes), assessed), refused, placeholders(unreadable)]
     everything = Structures.concatenate(parts) if causes or unreadable else parts[0]
     everything = everything[np.argsort(everything.ids)] if causes or unreadable else everything
     if suffix in WRITERS:
@@ -59,13 +56,13 @@ def _names(target: str) -> list[str]:
 
 
 def _set_aside(model: Model, s: Structures) -> Structures:
-    """Rename the input's own fields where a prediction's would replace them, or be taken for one."""
+    """Rename the input's own fields and tags where a prediction's would replace them, or be taken for one."""
     ours = {"flag", "rejected", *(name for target in model.targets for name in _names(target))}
-    fields, atom_fields = (
+    fields, atom_fields, tags = (
         {f"{name}_input" if name in ours else name: values for name, values in part.items()}
-        for part in (s.fields, s.atom_fields)
+        for part in (s.fields, s.atom_fields, s.tags)
     )
-    return replace(s, fields=fields, atom_fields=atom_fields)
+    return replace(s, fields=fields, atom_fields=atom_fields, tags=tags)
 
 
 def _annotated(model: Model, structures: Structures, assessed: Assessment) -> Structures:
@@ -93,7 +90,7 @@ def _table(model: Model, s: Structures) -> dict[str, tuple[np.ndarray, np.ndarra
     def text(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return values[rows], (values == "")[rows]
 
-    names = np.where(rejected & (s.names == ""), s.tags["source"], s.names)
+    names = np.where(rejected & (s.names == ""), s.tags[READ_FROM], s.names)
     columns = {"structure": (s.ids[rows], np.zeros(len(rows), bool)), "name": text(names)}
     if model.atom_targets:
         columns["atom"] = places.astype(np.int32), left_out

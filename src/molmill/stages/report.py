@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from molmill.formats.records import Rejection
+from molmill.record import READ_FROM
 from molmill.report import figures
 from molmill.report.page import model_section, render
 from molmill.report.parity import survey
@@ -80,5 +81,5 @@ def _named(context: Context, split: str, rows: list[dict[str, Any]]) -> list[dic
         shard = load(int(np.searchsorted(ends, np.searchsorted(ids, row["structure"]), side="right")))
         place = np.searchsorted(shard.ids, row["structure"])
         smiles = shard.tags["smiles"][place] if "smiles" in shard.tags else ""
-        row |= {"name": shard.names[place], "detail": smiles or shard.tags["source"][place]}
+        row |= {"name": shard.names[place], "detail": smiles or shard.tags[READ_FROM][place]}
     return rows

@@ -9,6 +9,7 @@ import numpy as np
 
 from molmill.errors import MolmillError
 from molmill.formats.records import Rejection
+from molmill.record import READ_FROM
 from molmill.stages.context import Context, Facts
 from molmill.storage.receipts import Receipt
 from molmill.storage.shards import part, read_columns, read_structures
@@ -76,7 +77,7 @@ def note_failures(context: Context, receipts: list[tuple[int, Receipt]], prefix:
 
     def locate(item: tuple[int, Receipt]) -> list[Rejection]:
         structures = read_structures(shards(context)[item[0]].read())
-        sources = dict(zip(structures.ids.tolist(), structures.tags["source"], strict=True))
+        sources = dict(zip(structures.ids.tolist(), structures.tags[READ_FROM], strict=True))
         return [Rejection(position, sources[position], prefix + cause) for position, cause in item[1].facts["failures"]]
 
     for found in context.ranks.deal([item for item in receipts if item[1].facts.get("failures")], locate):
