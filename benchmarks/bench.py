@@ -25,7 +25,7 @@ NOT_FILES = (*MOLECULES, "50 cells of 375 atoms of water", "one cell of 98,304 a
 FEATURES = {
     "read": ("ASE", 200_000, (*NOT_FILES, "2,000 files")),
     "steinhardt": ("freud", 1500, NOT_FILES),
-    "coulomb": ("DScribe", 200_000, MOLECULES),
+    "coulomb": ("DScribe", 10**9, MOLECULES),  # all of it, as fresh memory for the result is most of the time
     "forest": ("scikit-learn", 10**9, MOLECULES[:2]),
     "graph epoch": ("SchNetPack", 3000, ("one molecule", "1,000 molecules", *NOT_FILES[3:5])),
     "graph predict": ("SchNetPack", 3000, NOT_FILES),
