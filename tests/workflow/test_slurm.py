@@ -28,6 +28,8 @@ from runs import (
     write_study,
 )
 
+from molmill.stages.endings import first_to_end, known_cause
+
 pytestmark = pytest.mark.xdist_group("slurm")
 FOREST_RESULTS = ("descriptors/*/*", "labels/*/*", "models/charges/*")
 
@@ -207,6 +209,20 @@ def test_the_first_rank_to_end_is_the_cause_and_not_those_that_srun_kills(slurm,
     molmill_fails("submit", *featurize(tmp_path / "out"), "--nodes", 2, "--ranks", 2, "--wait", env=env, cwd=tmp_path)
     [log] = tmp_path.glob("molmill-*.out")
     assert cause in log.read_text()
+
+
+def test_a_ranks_last_lines_count_although_sruns_overtook_them():
+    log = """heading
+srun: error: n2: task 1: Exited with exit code 143
+slurmstepd-n1: error: *** STEP 7.0 ON n1 CANCELLED ***
+Abort(808076687): Fatal error in internal_Init_thread: Other MPI error, error stack:
+MPID_Init(549).............:
+find_provider(132).........: OFI call getinfo failed
+srun: error: n1: task 0: Killed
+"""
+    code, output = first_to_end(137, log)
+    assert code == 143 and "Killed" not in output
+    assert known_cause(code, output) == "MPI could not start: find_provider(132).........: OFI call getinfo failed"
 
 
 def test_a_dry_submission_needs_no_slurm(tmp_path):

@@ -9,14 +9,17 @@ _NO_START = re.compile(r"Fatal error in \w*Init.*(\n\S+\(\w+\)\.*:.*)*")
 
 
 def first_to_end(code: int, output: str) -> tuple[int, str]:
-    """The code of the first rank to fail, and the output until then. srun ends the rest and gives the highest code."""
+    """The code of the first rank to fail, and the output without what Slurm says after that.
+
+    srun ends the other ranks and gives the highest code. Its own lines can overtake the ranks' last ones.
+    """
     if not (first := _CASUALTY.search(output)):
         return code, output
     if first[1]:
         code = int(first[1])
     elif number := _SIGNALS.get(first[2].removesuffix(" (core dumped)")):
         code = 128 + number
-    return code, output[: first.end()]
+    return code, output[: first.end()] + re.sub(r"\n(srun|slurmstepd).*", "", output[first.end() :])
 
 
 def known_cause(code: int, output: str) -> str | None:
