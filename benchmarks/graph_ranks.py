@@ -1,6 +1,6 @@
 """One graph network on one core, and split over two ranks: MOLMILL_DATA=... python benchmarks/graph_ranks.py
 
-This is the whole fit of the model `graph` of `qm9-charges`, with its set-up. A folder as the argument keeps the run.
+This is the fit of the model `graph` of `qm9-charges`, from its first step on. A folder as the argument keeps the run.
 """
 
 import os

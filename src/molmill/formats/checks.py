@@ -25,9 +25,10 @@ def faults(structures: Structures) -> dict[int, str]:
     for index in np.flatnonzero(~np.isfinite(structures.charges)):
         causes.setdefault(int(index), "its total charge is not a finite number")
     for columns, rows in (structures.fields, np.arange(len(structures))), (structures.atom_fields, owners):
-        names, infinite = list(columns), np.array([np.isinf(values) for values in columns.values()])
-        for column, row in np.argwhere(infinite).tolist() if infinite.any() else ():
-            causes.setdefault(int(rows[row]), f'its field "{names[column]}" is infinite')
+        for name, values in columns.items():
+            if np.count_nonzero(infinite := np.isinf(values)):
+                for index in np.unique(rows[infinite]).tolist():
+                    causes.setdefault(index, f'its field "{name}" is infinite')
     causes = _cell_faults(structures) | causes
     sound = np.setdiff1d(np.arange(len(structures)), list(causes)) if causes else range(len(structures))
     return causes | {int(sound[index]): cause for index, cause in _coincident(structures.without(causes)).items()}

@@ -37,9 +37,8 @@ def main(name: str) -> int:
         code, output = (1, "") if folder.stop_signal(Path()) else _launch(job)
         if code == 0:
             return 0
-        message = find_error(output)
         code, output = first_to_end(code, output)
-        message = message or known_cause(code, output)
+        message = find_error(output) or known_cause(code, output)
         if not message and abs(code) % 128 in (signal.SIGUSR1, signal.SIGTERM):
             folder.ask_to_stop(Path(), abs(code) % 128)
         if stopped := folder.stop_signal(Path()):

@@ -75,12 +75,13 @@ class _Fused(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, pairs: Pairs, *tensors: Tensor) -> tuple[Tensor, Tensor]:
         features = tensors[-1]
+        atoms, components, channels = features.shape
         # The components as a tuple, whose length numba knows when it compiles.
-        first = _first_harmonic(features.shape[1])
-        geometry = *pairs.arrays, tuple(range(first, first + features.shape[1]))
+        first = _first_harmonic(components)
+        geometry = *pairs.arrays, tuple(range(first, first + components))
         context.inputs = *geometry, *(np.ascontiguousarray(tensor.numpy()) for tensor in tensors)
-        scalars, updated = features.new_zeros(features.shape[::2]), features.clone()
-        context.factors = np.empty(features.shape[0], np.float32)
+        scalars, updated = features.new_zeros(atoms, channels), features.clone()
+        context.factors = np.empty(atoms, np.float32)
         _forward(*context.inputs, scalars.numpy(), updated.numpy(), context.factors)
         context.save_for_backward(updated)
         return scalars, updated
