@@ -100,7 +100,7 @@ def crashing(tmp_path, monkeypatch):
 
 
 def test_a_crash_costs_one_molecule(crashing):
-    crash = Failure("Open Babel crashed (SIGSEGV)")
+    crash = Failure("the chemistry library crashed (SIGSEGV)")
     assert isolated(crashing, [-1, 11, 11, -2, 11]) == [-1, crash, crash, -2, crash]
 
 

@@ -6,28 +6,22 @@ from typing import Any
 
 from openbabel import openbabel as ob
 
-from molmill.chemistry.molecules import Molecule
+from molmill.chemistry.molecules import Molecule, stated_charges
 from molmill.chemistry.worker import Failure
 from molmill.record import AROMATIC
 
 STEPS = 2500
 ROUNDS = 6
 MAX_FORCE = 5.0  # kJ/(mol Å) on any atom, about 0.05 eV/Å
-_NEUTRAL_VALENCE = {7: 3, 8: 2, 9: 1, 15: 3, 16: 2, 17: 1, 35: 1, 53: 1}
 
 ob.obErrorLog.SetOutputLevel(ob.obError)
 
 
-def gasteiger(molecule: Molecule) -> list[float] | Failure:
-    """Gasteiger charges from a fresh molecule: Open Babel's lazy ones start from pH seeds and may not add up."""
-    mol, total = _perceived(molecule), molecule.charge
-    stated = _stated_charges(molecule)
-    if total or stated:
-        seeds = _seeds(mol, stated or _implied_charges(mol))
-        if abs(sum(seeds) - total) > 1e-6:
-            return Failure(f"its bonds imply a charge of {sum(seeds):+g}, not its stated {total:+g}")
-        for atom, seed in zip(_atoms(mol), seeds, strict=True):
-            atom.SetPartialCharge(seed)
+def gasteiger(mol: Any, starting_charges: list[float] | None) -> list[float] | Failure:
+    """Gasteiger charges of a fresh molecule: Open Babel's lazy ones start from pH seeds and may not add up."""
+    if starting_charges is not None:
+        for atom, charge in zip(_atoms(mol), starting_charges, strict=True):
+            atom.SetPartialCharge(charge)
     if not ob.OBChargeModel.FindType("gasteiger").ComputeCharges(mol):
         return Failure("Gasteiger's method has no parameters for one of its atoms")
     return [atom.GetPartialCharge() for atom in _atoms(mol)]
@@ -35,11 +29,11 @@ def gasteiger(molecule: Molecule) -> list[float] | Failure:
 
 def gaff(molecule: Molecule) -> tuple[list[list[float]], float, bool, bool] | Failure:
     """Positions in Å, the energy in kJ/mol, whether it converged, and whether GAFF lacked a bond or angle term."""
-    mol = _perceived(molecule)
+    mol = perceived(molecule)
     field = ob.OBForceField.FindForceField("gaff")
     # The force field is shared, and keeps the last topology unless the atom count changes.
     size = 3 if mol.NumAtoms() == 2 else 2
-    field.Setup(_perceived(Molecule([1] * size, [[0.74 * i, 0, 0] for i in range(size)])))
+    field.Setup(perceived(Molecule([1] * size, [[0.74 * i, 0, 0] for i in range(size)])))
 
     start = os.lseek(2, 0, os.SEEK_CUR)  # missing parameters show only in the log, and the worker's stderr is a file
     field.SetLogToStdErr()
@@ -66,19 +60,15 @@ def gaff(molecule: Molecule) -> tuple[list[list[float]], float, bool, bool] | Fa
     return [[atom.GetX(), atom.GetY(), atom.GetZ()] for atom in _atoms(mol)], energy, converged, defaults
 
 
-def lewis_structure(molecule: Molecule, complete: bool = True) -> tuple[list[list[int]], list[int]]:
-    """Bonds of order 1 to 3, and formal charges. Only in a `complete` molecule does a missing bond imply a charge."""
-    mol = _perceived(molecule)
-    bonds = [[b.GetBeginAtomIdx() - 1, b.GetEndAtomIdx() - 1, b.GetBondOrder()] for b in ob.OBMolBondIter(mol)]
-    implied = _implied_charges(mol)
-    if not (complete and sum(implied) == molecule.charge):
-        implied = [atom.GetFormalCharge() for atom in _atoms(mol)]
-    return bonds, _stated_charges(molecule) or implied
+def bonds_of(mol: Any) -> list[list[int]]:
+    """Each bond's two 0-based atoms and its order, from 1 to 3."""
+    bonds = (mol.GetBond(index) for index in range(mol.NumBonds()))
+    return [[bond.GetBeginAtomIdx() - 1, bond.GetEndAtomIdx() - 1, bond.GetBondOrder()] for bond in bonds]
 
 
 def sybyl_types(molecule: Molecule) -> tuple[list[str], list[tuple[int, int, str]]]:
     """Each atom's type, and each bond's atoms and type, as Open Babel writes them to a mol2 file."""
-    mol, conversion = _perceived(molecule), ob.OBConversion()
+    mol, conversion = perceived(molecule), ob.OBConversion()
     mol.SetPartialChargesPerceived()  # or it would compute some
     mol.SetChainsPerceived()
     conversion.SetOutFormat("mol2")
@@ -87,7 +77,7 @@ def sybyl_types(molecule: Molecule) -> tuple[list[str], list[tuple[int, int, str
     return [row[5] for row in rows["ATOM"]], [(int(b[1]) - 1, int(b[2]) - 1, b[3]) for b in rows.get("BOND", [])]
 
 
-def _perceived(molecule: Molecule) -> Any:
+def perceived(molecule: Molecule) -> Any:
     """With the input's own bonds and formal charges if it has them, and else with bonds from its coordinates."""
     mol = ob.OBMol()
     mol.BeginModify()
@@ -98,7 +88,7 @@ def _perceived(molecule: Molecule) -> Any:
     for first, second, order in molecule.bonds or ():
         mol.AddBond(first + 1, second + 1, 1 if order == AROMATIC else order)
     mol.EndModify()
-    for atom, charge in zip(_atoms(mol), _stated_charges(molecule), strict=False):
+    for atom, charge in zip(_atoms(mol), stated_charges(molecule), strict=False):
         atom.SetFormalCharge(charge)
     if molecule.bonds is None:
         mol.ConnectTheDots()
@@ -119,37 +109,6 @@ def _kekulized(mol: Any, aromatic: list[list[int]]) -> bool:
     mol.SetAromaticPerceived(False)
     # A carboxylate's two bonds are called aromatic too, and only one of them can be double.
     return bool(done) or all(not mol.GetBond(first + 1, second + 1).IsInRing() for first, second, _ in aromatic)
-
-
-def _stated_charges(molecule: Molecule) -> list[int]:
-    """The input's formal charges, if it has any and they add up to its total charge."""
-    charges = molecule.formal_charges or []
-    return charges if any(charges) and sum(charges) == molecule.charge else []
-
-
-def _implied_charges(mol: Any) -> list[int]:
-    """Where an ion's charge sits, from each atom's valence."""
-    surpluses = (atom.GetExplicitValence() - _NEUTRAL_VALENCE.get(atom.GetAtomicNum(), -9) for atom in _atoms(mol))
-    return [surplus if abs(surplus) == 1 else 0 for surplus in surpluses]
-
-
-def _seeds(mol: Any, formal: list[int]) -> list[float]:
-    """The charges that Gasteiger's method starts from. The end oxygens on one atom share theirs.
-
-    Opposite charges on bonded atoms, as in a nitro group, are only a way to write it, and cancel.
-    """
-    charges = [float(charge) for charge in formal]
-    for bond in ob.OBMolBondIter(mol):
-        first, second = bond.GetBeginAtomIdx() - 1, bond.GetEndAtomIdx() - 1
-        if charges[first] * charges[second] < 0:
-            step = 1 if charges[first] > 0 else -1
-            charges[first], charges[second] = charges[first] - step, charges[second] + step
-    for atom in _atoms(mol):
-        ends = [n.GetIndex() for n in ob.OBAtomAtomIter(atom) if (n.GetAtomicNum(), n.GetExplicitDegree()) == (8, 1)]
-        shared = sum(charges[end] for end in ends) / max(1, len(ends))
-        for end in ends:
-            charges[end] = shared
-    return charges
 
 
 def _atoms(mol: Any) -> Iterator[Any]:

@@ -5,12 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from molmill.chemistry.molecules import MAX_LABEL_ATOMS, MAX_RELAX_ATOMS, Molecule, molecule_of
+from molmill.chemistry.molecules import MAX_LABEL_ATOMS, MAX_RELAX_ATOMS, NEW_ATOM, Built, Molecule, molecule_of
 from molmill.chemistry.worker import Failure, each, isolated
 from molmill.record import Record
 
 Compute = Callable[[str, Sequence[Any]], list[Any]]  # as `worker.isolated`
-BUILT = "smiles"  # the tag "geometry" of a structure whose positions were embedded and then relaxed with GAFF
+BUILT = "smiles"  # the tag "geometry" of a structure whose positions were built from its bonds
+FORCE_FIELD = "force_field"  # the tag that says which of the FORCE_FIELDS relaxed a built geometry
+FORCE_FIELDS = ("MMFF94", "UFF")
+REMOVED = "removed_parts"  # the tag with the SMILES of a salt's or solvate's other parts
 _EMBED = "molmill.chemistry.embedding:embed"
 
 
@@ -19,16 +22,25 @@ def build_geometries(records: Mapping[int, Record], compute: Compute) -> dict[in
     requests = {key: record.notation or _with_bonds(record) for key, record in records.items()}
     results, causes = each(_EMBED, requests, compute)
     for key, result in results.items():
-        _take(records[key], Molecule(*result))
-        records[key].tags["geometry"], records[key].drawn = BUILT, False
+        _take_geometry(records[key], Built(*result))
+    return causes
+
+
+def replace_geometries(records: Mapping[int, Record]) -> dict[int, str]:
+    """Give each 3D record the geometry that its SMILES would get. Returns the causes of failures, by the same keys."""
+    requests = {key: molecule_of(record, MAX_RELAX_ATOMS) for key, record in records.items()}
+    results, causes = each("molmill.chemistry.embedding:embed_structure", requests)
+    for key, built in results.items():
+        _take_geometry(records[key], built)
     return causes
 
 
 def add_hydrogens(records: Mapping[int, Record], compute: Compute) -> dict[int, str]:
+    """Add hydrogens to each record whose bonds or geometry prove where they belong. Returns the others' causes."""
     requests = {key: molecule_of(record, MAX_LABEL_ATOMS) for key, record in records.items()}
-    results, causes = each("molmill.chemistry.embedding:add_hydrogens", requests, compute)
+    results, causes = each("molmill.chemistry.hydrogens:add_hydrogens", requests, compute)
     for key, result in results.items():
-        _take(records[key], Molecule(*result))
+        _take_atoms(records[key], Built(*result))
         records[key].tags["hydrogens"] = "added"
     return {key: f"its hydrogens cannot be added: {cause}" for key, cause in causes.items()}
 
@@ -44,10 +56,25 @@ def _with_bonds(record: Record) -> Molecule | Failure:
     return molecule_of(record, MAX_RELAX_ATOMS)
 
 
-def _take(record: Record, molecule: Molecule) -> None:
-    """New hydrogens come after the record's own atoms, and have no values of its fields."""
-    added = np.full(len(molecule.numbers) - len(record.numbers), np.nan)
-    record.atom_fields = {name: np.concatenate([values, added]) for name, values in record.atom_fields.items()}
-    record.numbers, record.positions = np.array(molecule.numbers, np.uint8), np.array(molecule.positions)
+def _take_geometry(record: Record, built: Built) -> None:
+    _take_atoms(record, built)
+    record.drawn = False
+    record.tags["geometry"] = BUILT
+    record.tags[FORCE_FIELD] = built.force_field
+    if built.removed:
+        record.tags[REMOVED] = built.removed
+        record.multiplicity = 0  # the stated one was that of all the parts together
+
+
+def _take_atoms(record: Record, built: Built) -> None:
+    """Replace a record's atoms and bonds. Its fields follow their atoms, and a new hydrogen has no values."""
+    molecule = Molecule(*built.molecule)  # a result that was kept as JSON comes back as a list
+    origins = np.array(built.origins)
+    record.atom_fields = {
+        name: np.where(origins == NEW_ATOM, np.nan, values[origins]) for name, values in record.atom_fields.items()
+    }
+    record.numbers = np.array(molecule.numbers, np.uint8)
+    record.positions = np.array(molecule.positions)
     record.bonds = np.array(molecule.bonds, np.int32).reshape(-1, 3)
-    record.formal_charges, record.charge = np.array(molecule.formal_charges, np.int8), molecule.charge
+    record.formal_charges = np.array(molecule.formal_charges, np.int8)
+    record.charge = molecule.charge

@@ -1,4 +1,4 @@
-"""Open Babel's charges and geometries for a batch of structures. Each comes with the causes of its failures."""
+"""Charges, geometries and bonds for a batch of structures. Each comes with the causes of its failures."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from molmill.chemistry.building import FORCE_FIELD, FORCE_FIELDS, replace_geometries
 from molmill.chemistry.molecules import MAX_LABEL_ATOMS, MAX_RELAX_ATOMS, molecule_of
-from molmill.chemistry.worker import each
+from molmill.chemistry.worker import Failure, each
 from molmill.record import Record
 from molmill.structures import Structures
 from molmill.units import KJ_PER_MOL
@@ -15,40 +16,81 @@ from molmill.units import KJ_PER_MOL
 
 def gasteiger_charges(structures: Structures) -> tuple[np.ndarray, dict[int, str]]:
     """(atoms,) charges in e, which are NaN in a structure that failed."""
-    results, causes = _each("gasteiger", structures, MAX_LABEL_ATOMS)
+    results, causes = each("molmill.chemistry.charges:gasteiger", _requests(_records(structures), MAX_LABEL_ATOMS))
     charges = np.full(len(structures.numbers), np.nan)
     for index, values in results.items():
         charges[structures.offsets[index] : structures.offsets[index + 1]] = values
-    return charges, causes
+    return charges, _named("gasteiger", causes)
+
+
+def mmff_geometries(structures: Structures) -> tuple[Structures, dict[int, str]]:
+    """The structures that could be built, each with the geometry that its SMILES would get and its own atom order.
+
+    A salt or solvate gives its parent. A structure that was built with MMFF94 or UFF already is left as it is.
+    """
+    records = _records(structures)
+    unbuilt = {index: record for index, record in records.items() if record.tags.get(FORCE_FIELD) not in FORCE_FIELDS}
+    if not unbuilt:
+        return structures, {}
+    causes = replace_geometries(unbuilt)
+    kept = structures.without(causes)
+    built = Structures.from_records([record for index, record in records.items() if index not in causes])
+    # A record leaves out what it has no value for, so the batch's own columns are kept.
+    carried = replace(
+        built,
+        ids=kept.ids,
+        fields=kept.fields,
+        atom_fields=kept.atom_fields | built.atom_fields,
+        tags=kept.tags | built.tags,
+        units=kept.units,
+        vectors=kept.vectors,
+    )
+    return carried, _named("mmff", causes)
 
 
 def gaff_geometries(structures: Structures) -> tuple[Structures, dict[int, str]]:
     """The structures that relaxed, with the fields gaff_energy, gaff_converged and gaff_default_parameters."""
-    results, causes = _each("gaff", structures, MAX_RELAX_ATOMS)
+    results, causes = each("molmill.chemistry.babel:gaff", _requests(_records(structures), MAX_RELAX_ATOMS))
     kept = structures.without(causes)
     positions = np.array([position for result in results.values() for position in result[0]]).reshape(-1, 3)
     energy, converged, defaults = np.array([result[1:] for result in results.values()], float).reshape(-1, 3).T
     fields = {"gaff_energy": energy * KJ_PER_MOL, "gaff_converged": converged, "gaff_default_parameters": defaults}
     units = {**kept.units, "gaff_energy": "eV"}
-    return replace(kept, positions=positions, fields={**kept.fields, **fields}, units=units), causes
+    return replace(kept, positions=positions, fields={**kept.fields, **fields}, units=units), _named("gaff", causes)
+
+
+def gaff_distortions(before: Structures, after: Structures) -> dict[int, str]:
+    """The cause for each structure that GAFF distorted, by index. Both batches hold the same structures."""
+    if not np.array_equal(before.offsets, after.offsets):
+        raise ValueError("the structures before and after GAFF are not the same ones")
+    molecules = _requests(_records(before), MAX_RELAX_ATOMS)
+    requests = {}
+    for index, relaxed in enumerate(after.records()):
+        molecule = molecules[index]
+        requests[index] = molecule if isinstance(molecule, Failure) else (molecule, relaxed.positions.tolist())
+    results, causes = each("molmill.chemistry.distortions:distortion", requests)
+    causes |= {index: f"{found}; use geometry: mmff" for index, found in results.items() if found}
+    return _named("gaff", dict(sorted(causes.items())))
 
 
 def lewis_structures(records: Mapping[int, Record]) -> dict[int, tuple[list[list[int]], list[int]]]:
-    """Bonds of order 1 to 3 and formal charges, for each record that Open Babel can treat."""
-    return each("molmill.chemistry.babel:lewis_structure", _requests(records, MAX_LABEL_ATOMS))[0]
+    """Bonds of order 1 to 3 and formal charges, for each record in which they give every atom a valid valence."""
+    results, _ = each("molmill.chemistry.perception:lewis_structure", _requests(records, MAX_LABEL_ATOMS))
+    return {key: (molecule.bonds, molecule.formal_charges) for key, molecule in results.items()}
 
 
 def sybyl_types(records: Mapping[int, Record]) -> dict[int, tuple[list[str], list[tuple[int, int, str]]]]:
     """Atom types and typed bonds as in a mol2 file, for each record that Open Babel can treat."""
-    return each("molmill.chemistry.babel:sybyl_types", _requests(records, MAX_LABEL_ATOMS))[0]
+    return each("molmill.chemistry.perception:sybyl_types", _requests(records, MAX_LABEL_ATOMS))[0]
+
+
+def _records(structures: Structures) -> dict[int, Record]:
+    return dict(enumerate(structures.records()))
 
 
 def _requests(records: Mapping[int, Record], limit: int) -> dict[int, Any]:
     return {key: molecule_of(record, limit) for key, record in records.items()}
 
 
-def _each(function: str, structures: Structures, limit: int) -> tuple[dict[int, Any], dict[int, str]]:
-    results, causes = each(
-        f"molmill.chemistry.babel:{function}", _requests(dict(enumerate(structures.records())), limit)
-    )
-    return results, {index: f"{function}: {cause}" for index, cause in causes.items()}
+def _named(method: str, causes: dict[int, str]) -> dict[int, str]:
+    return {index: f"{method}: {cause}" for index, cause in causes.items()}

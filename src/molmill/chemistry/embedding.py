@@ -1,147 +1,124 @@
-"""The calls into RDKit. This module runs only inside a worker process.
+"""A force-field geometry from a molecule's bonds and stereochemistry. This module runs only inside a worker process.
 
-Open Babel's builder draws unseeded random numbers, so RDKit's seeded distance geometry makes the first coordinates.
+RDKit's seeded distance geometry (ETKDG) makes the first coordinates, and MMFF94 or else UFF relaxes them.
 RDKit must be imported first: after Open Babel, whose symbols are global, importing it crashes the process.
 """
 
-import re
 from typing import Any
 
 import numpy as np
-from rdkit import Chem, rdBase
+from rdkit import Chem
 from rdkit.Chem import rdDistGeom
 
-from molmill.chemistry import babel
-from molmill.chemistry.molecules import MAX_RELAX_ATOMS, Molecule
+from molmill.chemistry.canonical import CanonicalForm, canonical_form
+from molmill.chemistry.conversion import Mol, from_lewis_structure, from_notation, to_molecule
+from molmill.chemistry.force_fields import force_field_for, relaxed_positions
+from molmill.chemistry.hydrogens import with_implicit_hydrogens
+from molmill.chemistry.molecules import Built, Molecule
+from molmill.chemistry.parents import without_ionic_bonds
+from molmill.chemistry.perception import lewis_structure
+from molmill.chemistry.stereochemistry import has_its_stereochemistry, with_stable_stereochemistry
 from molmill.chemistry.worker import Failure
+from molmill.elements import RADII, SYMBOLS
 
 SEED = 61453  # the same for every molecule, so that a geometry depends on nothing but its own input
-ATTEMPTS = 5
-MAX_STRAIN = 0.25  # the share by which relaxing may change a bond's length
-_ORDERS = {1: Chem.BondType.SINGLE, 2: Chem.BondType.DOUBLE, 3: Chem.BondType.TRIPLE}
-
-rdBase.DisableLog("rdApp.warning")
+ATTEMPTS = 6
+BOND_RANGE = (0.7, 1.3)  # a sound bond's length, as a multiple of its atoms' covalent radii
 
 
-def embed(request: str | Molecule) -> Molecule | Failure:
-    """From a SMILES, a molfile or bonds to a minimum of GAFF with the same stereochemistry and order of atoms."""
-    if isinstance(mol := _buildable(request), Failure):
-        return mol
-    failure = Failure("no 3D geometry fits its bonds and stereochemistry")
-    for attempt in range(ATTEMPTS):
-        settings: Any = rdDistGeom.ETKDGv3()
-        settings.randomSeed, settings.useRandomCoords, settings.maxIterations = SEED + attempt, attempt > 0, 50
-        settings.useBasicKnowledge = settings.useExpTorsionAnglePrefs = attempt < 3  # which strained rings defy
-        if rdDistGeom.EmbedMolecule(mol, settings) < 0:
-            continue
-        molecule = _molecule(mol)
-        if len(molecule.numbers) == 1:
-            return molecule
-        if isinstance(relaxed := babel.gaff(molecule), Failure):
-            failure = relaxed
-        elif distortion := _distortion(mol, molecule, np.array(relaxed[0])):
-            failure = Failure(distortion)
-        elif _keeps_stereochemistry(mol, relaxed[0]):
-            return molecule._replace(positions=relaxed[0])
-        else:
-            failure = Failure("relaxing it with GAFF changes its stereochemistry")
-    return failure
+def embed(request: str | Molecule) -> Built | Failure:
+    """From a SMILES, a molfile or a file's own bonds to a relaxed geometry of the parent, with all its hydrogens."""
+    form = _requested_form(request)
+    return form if isinstance(form, Failure) else _embedded(form)
 
 
-def outline(request: str | Molecule) -> Molecule | Failure:
-    """What `embed` would give, but with its atoms far apart on a line: enough to count them, and far quicker."""
-    if isinstance(mol := _buildable(request), Failure):
-        return mol
-    mol.RemoveAllConformers()
-    mol.AddConformer(Chem.Conformer(mol.GetNumAtoms()))
-    return _molecule(mol)._replace(positions=[[10.0 * atom] * 3 for atom in range(mol.GetNumAtoms())])
-
-
-def add_hydrogens(molecule: Molecule) -> Molecule | Failure:
-    mol = _from_bonds(molecule, complete=False)
-    return mol if isinstance(mol, Failure) else _molecule(Chem.AddHs(mol, addCoords=True))
-
-
-def _buildable(request: str | Molecule) -> Any:
-    mol = _parsed(request) if isinstance(request, str) else _from_bonds(request, complete=1 in request.numbers)
+def embed_structure(molecule: Molecule) -> Built | Failure:
+    """From a 3D structure with all its hydrogens to the geometry that its SMILES would get."""
+    lewis = lewis_structure(molecule)
+    if isinstance(lewis, Failure):
+        return lewis
+    mol = from_lewis_structure(lewis, has_all_hydrogens=True)
     if isinstance(mol, Failure):
         return mol
-    mol = Chem.AddHs(mol)
-    if (parts := len(Chem.GetMolFrags(mol))) != 1:
-        return Failure(f"it has {parts} separate parts, whose arrangement no bond tells; keep one, or give it in 3D")
-    if mol.GetNumAtoms() > MAX_RELAX_ATOMS:
-        return Failure(f"it has {mol.GetNumAtoms():,} atoms, and the limit for building one is {MAX_RELAX_ATOMS:,}")
-    if not all(atom.GetAtomicNum() for atom in mol.GetAtoms()):
-        return Failure("it has a placeholder atom, such as * or R")
-    return mol
+    form = canonical_form(with_stable_stereochemistry(mol))
+    return form if isinstance(form, Failure) else _embedded(form)
 
 
-def _parsed(notation: str) -> Any:
-    if "\n" not in notation and not notation.isascii():  # RDKit would stop reading there
-        return Failure(f"the SMILES {notation[:60]!r} has a character that is not ASCII")
-    with rdBase.CaptureErrorLog() as log:
-        if "\n" in notation:
-            what, mol = "its bonds", Chem.MolFromMolBlock(notation, removeHs=False)
-        else:
-            settings: Any = Chem.SmilesParserParams()
-            settings.removeHs = settings.parseName = False
-            what, mol = f"the SMILES {notation[:60]!r}", Chem.MolFromSmiles(notation, settings)
-    if mol is not None:
+def outline(request: str | Molecule) -> Built | Failure:
+    """What `embed` would give, but with its atoms far apart on a line: enough to count them, and far quicker."""
+    form = _requested_form(request)
+    if isinstance(form, Failure):
+        return form
+    force_field = force_field_for(form.mol)
+    if isinstance(force_field, Failure):
+        return force_field
+    line = Chem.Conformer(form.mol.GetNumAtoms())
+    line.SetPositions(np.outer(np.arange(form.mol.GetNumAtoms()), [10.0, 10.0, 10.0]))
+    form.mol.AddConformer(line)
+    return _built(form, form.mol, force_field)
+
+
+def _requested_form(request: str | Molecule) -> CanonicalForm | Failure:
+    mol = from_notation(request) if isinstance(request, str) else with_implicit_hydrogens(request)
+    if isinstance(mol, Failure):
         return mol
-    reason = re.sub(
-        r"^\[[\d:]+\] (SMILES Parse Error: )?| (for input|while parsing).*", "", log.messages.split("\n")[0]
-    )
-    return Failure(f"RDKit cannot read {what}: {reason[:200]}")
+    if mol.GetNumConformers() and mol.GetConformer().Is3D():
+        mol = with_stable_stereochemistry(mol)
+    return canonical_form(without_ionic_bonds(mol))
 
 
-def _from_bonds(molecule: Molecule, complete: bool) -> Any:
-    """Open Babel finds the bonds that the input lacks, and the double bonds among its aromatic ones."""
-    bonds, charges = babel.lewis_structure(molecule, complete)
-    mol, conformer = Chem.RWMol(), Chem.Conformer(len(charges))
-    for number, charge, position in zip(molecule.numbers, charges, molecule.positions, strict=True):
-        atom = Chem.Atom(number)
-        atom.SetFormalCharge(charge)
-        conformer.SetAtomPosition(mol.AddAtom(atom), position)
-    for first, second, order in bonds:
-        mol.AddBond(first, second, _ORDERS[order])
-    mol.AddConformer(conformer)
-    try:
-        Chem.SanitizeMol(mol)
-    except Chem.MolSanitizeException as error:
-        return Failure(f"its bonds make no molecule ({error})")
-    if sum(charges) != molecule.charge:
-        return Failure(f"its atoms' formal charges add up to {sum(charges):+}, not to its stated {molecule.charge:+g}")
-    Chem.AssignStereochemistryFrom3D(mol)
-    return mol
+def _embedded(form: CanonicalForm) -> Built | Failure:
+    force_field = force_field_for(form.mol)
+    if isinstance(force_field, Failure):
+        return force_field
+    cause = "no 3D geometry fits its bonds and stereochemistry"
+    for attempt in range(ATTEMPTS):
+        mol = _first_coordinates(form, attempt)
+        if mol is None:
+            continue
+        mol.GetConformer().SetPositions(relaxed_positions(mol, force_field))
+        built = _built(form, mol, force_field)
+        if bond := _unsound_bond(built.molecule):
+            cause = f"{force_field} makes its {bond}; give it in 3D"
+        elif not has_its_stereochemistry(mol):
+            cause = f"relaxing it with {force_field} changes its stereochemistry"
+        else:
+            return built
+    return Failure(cause)
 
 
-def _molecule(mol: Any) -> Molecule:
-    mol = Chem.Mol(mol)
-    Chem.Kekulize(mol)
-    bonds = [
-        [b.GetBeginAtomIdx(), b.GetEndAtomIdx(), min(3, max(1, int(b.GetBondTypeAsDouble())))] for b in mol.GetBonds()
-    ]
-    numbers, charges = (
-        [read(atom) for atom in mol.GetAtoms()] for read in (Chem.Atom.GetAtomicNum, Chem.Atom.GetFormalCharge)
-    )
-    return Molecule(numbers, mol.GetConformer().GetPositions().tolist(), float(sum(charges)), bonds, charges)
+def _first_coordinates(form: CanonicalForm, attempt: int) -> Mol | None:
+    """One conformer with all hydrogens. Later attempts are slower, and assume less about the molecule."""
+    settings: Any = rdDistGeom.ETKDGv3()
+    settings.randomSeed = SEED + attempt
+    settings.maxIterations = 10 if attempt == 0 else 50
+    settings.useRandomCoords = attempt > 1
+    if attempt > 3:  # strained rings defy what ETKDG knows of planar groups and of torsions
+        settings.useBasicKnowledge = False
+        settings.useExpTorsionAnglePrefs = False
+    # Embedding without the hydrogens takes less than half of the time.
+    mol = Chem.Mol(form.skeleton if attempt == 0 else form.mol)
+    if rdDistGeom.EmbedMolecule(mol, settings) < 0:
+        return None
+    return Chem.AddHs(mol, addCoords=True)
 
 
-def _distortion(mol: Any, embedded: Molecule, relaxed: np.ndarray) -> str | None:
-    """Open Babel makes a bond that GAFF does not know 1.1 Å long, and lets a polar hydrogen fall into an acceptor."""
-    before, after = (np.linalg.norm(p[:, None] - p, axis=2) for p in (np.array(embedded.positions), relaxed))
-    for first, second, _ in embedded.bonds or ():
-        if abs(after[first, second] / before[first, second] - 1) > MAX_STRAIN:
-            pair = "–".join(mol.GetAtomWithIdx(atom).GetSymbol() for atom in (first, second))
-            return (
-                f"GAFF does not describe its {pair} bond, and makes it {after[first, second]:.2f} Å long; give it in 3D"
-            )
-    return "two of its atoms collapse in GAFF" if (after + np.eye(len(after))).min() < 0.7 else None
+def _built(form: CanonicalForm, mol: Mol, force_field: str) -> Built:
+    kekulized = Chem.Mol(mol)
+    Chem.Kekulize(kekulized, clearAromaticFlags=True)  # in canonical order, so that spelling does not choose the bonds
+    molecule = to_molecule(Chem.RenumberAtoms(kekulized, form.written_order))
+    return Built(molecule=molecule, origins=form.origins, force_field=force_field, removed=form.removed)
 
 
-def _keeps_stereochemistry(mol: Any, positions: list[list[float]]) -> bool:
-    relaxed = Chem.Mol(mol)
-    for atom, position in enumerate(positions):
-        relaxed.GetConformer().SetAtomPosition(atom, position)
-    Chem.AssignStereochemistryFrom3D(relaxed)
-    return bool(Chem.RemoveHs(relaxed).HasSubstructMatch(Chem.RemoveHs(mol), useChirality=True))
+def _unsound_bond(molecule: Molecule) -> str | None:
+    """Describe a bond of an impossible length, which a force field can give to a group that it was not made for."""
+    numbers = np.array(molecule.numbers)
+    positions = np.array(molecule.positions)
+    pairs = np.array(molecule.bonds, int).reshape(-1, 3)[:, :2]
+    lengths = np.linalg.norm(positions[pairs[:, 0]] - positions[pairs[:, 1]], axis=1)
+    ratios = lengths / RADII[numbers[pairs]].sum(axis=1)
+    sound = (ratios > BOND_RANGE[0]) & (ratios < BOND_RANGE[1])
+    if sound.all():
+        return None
+    first, second = numbers[pairs[sound.argmin()]]
+    return f"{SYMBOLS[first]}–{SYMBOLS[second]} bond {lengths[sound.argmin()]:.2f} Å long"

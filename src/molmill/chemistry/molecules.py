@@ -1,5 +1,7 @@
-"""What is sent to a worker, and the limits on it. It holds only plain lists, so that results can be kept as JSON."""
+"""What is sent to a worker and back, and its limits. It holds only plain lists, so that results can be kept as JSON."""
 
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from molmill.chemistry.worker import Failure
@@ -7,6 +9,7 @@ from molmill.record import Record
 
 MAX_LABEL_ATOMS = 20_000
 MAX_RELAX_ATOMS = 1000
+NEW_ATOM = -1  # the origin of a hydrogen that the input did not have
 
 
 class Molecule(NamedTuple):
@@ -15,12 +18,50 @@ class Molecule(NamedTuple):
     charge: float = 0.0
     bonds: list[list[int]] | None = None  # the input's own, as `Record.bonds`
     formal_charges: list[int] | None = None
+    multiplicity: int = 0  # 0 where the input does not say
+
+
+class Built(NamedTuple):
+    """A molecule that was made from an input, and how its atoms relate to the input's."""
+
+    molecule: Molecule
+    origins: list[int]  # for each atom, its index in the input, or NEW_ATOM
+    force_field: str = ""
+    removed: str = ""  # the SMILES of the counter-ions and solvents that were left out
 
 
 def molecule_of(record: Record, limit: int) -> Molecule | Failure:
     if any(record.pbc):
-        return Failure("it is periodic, and Open Babel treats only molecules")
+        return Failure("it is periodic, and this method treats only molecules")
     if len(record.numbers) > limit:
         return Failure(f"it has {len(record.numbers):,} atoms, and the limit is {limit:,}")
-    bonds, formal = (None if values is None else values.tolist() for values in (record.bonds, record.formal_charges))
-    return Molecule(record.numbers.tolist(), record.positions.tolist(), record.charge, bonds, formal)
+    return Molecule(
+        numbers=record.numbers.tolist(),
+        positions=record.positions.tolist(),
+        charge=record.charge,
+        bonds=None if record.bonds is None else record.bonds.tolist(),
+        formal_charges=None if record.formal_charges is None else record.formal_charges.tolist(),
+        multiplicity=record.multiplicity,
+    )
+
+
+def stated_charges(molecule: Molecule) -> list[int]:
+    """The input's formal charges, if it has any and they add up to its total charge. Otherwise the list is empty."""
+    charges = molecule.formal_charges or []
+    return charges if any(charges) and sum(charges) == molecule.charge else []
+
+
+def unpaired_electrons(molecule: Molecule) -> int:
+    """As the multiplicity states, or else the fewest that the molecule's electrons allow."""
+    if molecule.multiplicity:
+        return molecule.multiplicity - 1
+    return round(sum(molecule.numbers) - molecule.charge) % 2
+
+
+def partners_by_atom(bonds: Iterable[Sequence[int]]) -> dict[int, list[int]]:
+    """The atoms that each atom is bonded to. A bond starts with its two atoms."""
+    partners = defaultdict(list)
+    for first, second, *_ in bonds:
+        partners[first].append(second)
+        partners[second].append(first)
+    return partners

@@ -28,11 +28,11 @@ def isolated(function: str, items: Sequence[Any]) -> list[Any]:
         if len(results) == len(items):
             break
         if code >= 0 or -code in _FROM_OUTSIDE:  # not the molecule's doing, so it must not be recorded against it
-            raise RuntimeError(f"the Open Babel worker ended with code {code}\n{log}")
+            raise RuntimeError(f"the chemistry worker ended with code {code}\n{log}")
         if suspect == len(results):
             slow = -code == signal.SIGPROF
             what = f"took more than {CPU_SECONDS} s" if slow else f"crashed ({signal.Signals(-code).name})"
-            results.append(Failure(f"Open Babel {what}"))
+            results.append(Failure(f"the chemistry library {what}"))
         else:
             suspect = len(results)
     return results
