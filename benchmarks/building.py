@@ -20,6 +20,9 @@ from molmill.formats.options import DEFAULTS
 from molmill.formats.reading import frames, parse_frames
 
 RUN = 500
+TOLERANCE = 0.1  # Å
+KEEP_HYDROGENS = Chem.SmilesParserParams()
+KEEP_HYDROGENS.removeHs = False  # so that the atoms are in the order in which they were written
 
 
 def cpu_seconds():
@@ -27,10 +30,24 @@ def cpu_seconds():
 
 
 def plain_rdkit(smiles):
-    mol = Chem.AddHs(Chem.MolFromSmiles(smiles))
+    mol = Chem.AddHs(Chem.MolFromSmiles(smiles, KEEP_HYDROGENS))
     if AllChem.EmbedMolecule(mol, randomSeed=1) < 0 or AllChem.MMFFOptimizeMolecule(mol) < 0:
         return None
     return mol
+
+
+def careful_rdkit(smiles):
+    """The lowest of five converged conformers. MMFF94 takes [S+][O-] for a single bond, so a sulfoxide gets S=O."""
+    mol = Chem.MolFromSmiles(smiles, KEEP_HYDROGENS)
+    for sulfur, oxygen in mol.GetSubstructMatches(Chem.MolFromSmarts("[S+][O-]")):
+        mol.GetAtomWithIdx(sulfur).SetFormalCharge(0)
+        mol.GetAtomWithIdx(oxygen).SetFormalCharge(0)
+        mol.GetBondBetweenAtoms(sulfur, oxygen).SetBondType(Chem.BondType.DOUBLE)
+    Chem.SanitizeMol(mol)
+    mol = Chem.AddHs(mol)
+    AllChem.EmbedMultipleConfs(mol, 5, randomSeed=1)
+    energies = [energy for _, energy in AllChem.MMFFOptimizeMoleculeConfs(mol, maxIters=2000)]
+    return Chem.Mol(mol, confId=int(np.argmin(energies)))
 
 
 def largest_bond_difference(record, mol):
@@ -46,7 +63,7 @@ stride = int(sys.argv[2]) if len(sys.argv) > 2 else 1
 with data(f"molecules/{sys.argv[1]}.csv").open() as table:
     valid = [row["smiles"] for row in csv.DictReader(table) if Chem.MolFromSmiles(row["smiles"])][::stride]
 
-seconds, force_fields, differences, salts = Counter(), Counter(), {}, 0
+seconds, force_fields, differences, outliers, salts = Counter(), Counter(), {}, {}, 0
 for start in range(0, len(valid), RUN):
     smiles = valid[start : start + RUN]
     with tempfile.TemporaryDirectory() as scratch:
@@ -67,11 +84,13 @@ for start in range(0, len(valid), RUN):
             salts += 1
         elif peers[index] is not None:
             differences[start + index] = largest_bond_difference(record, peers[index])
+            if differences[start + index] > TOLERANCE:
+                outliers[start + index] = largest_bond_difference(record, careful_rdkit(smiles[index]))
 
 kept = force_fields.total()
 print(f"kept {kept} of {len(valid)} valid SMILES ({kept / len(valid):.2%}): {dict(force_fields)}, {salts} salts")
 for name, total in seconds.items():
     print(f"{name}: {1000 * total / len(valid):.1f} ms a molecule")
-print(f"of {len(differences)} that both built, the largest differences in a bond:")
-for index in sorted(differences, key=differences.get, reverse=True)[:5]:
-    print(f"{differences[index]:.3f} Å in {valid[index]}")
+print(f"of {len(differences)} that both built, {len(outliers)} have a bond more than {TOLERANCE} Å from the script's:")
+for index, careful in outliers.items():
+    print(f"{differences[index]:.3f} Å, and {careful:.3f} Å from a careful RDKit geometry: {valid[index]}")

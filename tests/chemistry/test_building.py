@@ -32,6 +32,7 @@ SPELLINGS = [
     ["CC[S@](C)=O", "CC[S@+](C)[O-]"],
     ["CCN=[N+]=[N-]", "N#[N+][N-]CC", "CCN=N#N"],
     ["CCn1cc[n+](C)c1", "CC[n+]1ccn(C)c1"],
+    ["CNc1cc[n+](C)cc1", "C[NH+]=C1C=CN(C)C=C1"],
     ["CNC(C)=[NH2+]", "C[NH+]=C(C)N"],
     ["Cc1nnn[n-]1", "Cc1nn[n-]n1"],
     ["CCCO", "[2H]C([2H])([2H])CCO"],
@@ -89,9 +90,16 @@ def test_geometries_have_their_stereochemistry_and_labels(built):
 
 
 def test_bonds_are_as_rdkits_force_fields_give_them_in_the_written_order():
-    smiles = ["c1cnc[nH]1", "Cn1cnc2c1c(=O)n(C)c(=O)n2C", "O=C1CC2SCCN12", "C[Si](C)(C)C", "OB(O)c1ccccc1"]
+    smiles = [
+        "c1cnc[nH]1",
+        "Cn1cnc2c1c(=O)n(C)c(=O)n2C",
+        "O=C1CC2SCCN12",
+        "CN(C)c1cc[n+](C)cn1",
+        "C[Si](C)(C)C",
+        "OB(O)c1ccccc1",
+    ]
     structures = from_smiles(smiles)
-    assert list(structures.tags[FORCE_FIELD]) == ["MMFF94"] * 4 + ["UFF"]
+    assert list(structures.tags[FORCE_FIELD]) == ["MMFF94"] * 5 + ["UFF"]
     for structure, mol in zip(structures, map(embedded, smiles), strict=True):
         relax = AllChem.UFFOptimizeMolecule if structure.tags[FORCE_FIELD][0] == "UFF" else AllChem.MMFFOptimizeMolecule
         relax(mol, maxIters=2000)

@@ -81,7 +81,10 @@ def _too_large(atoms: int) -> Failure:
 
 
 def _first_resonance_form(mol: Mol) -> Mol:
-    """Of the forms that differ only in which atom of an element has the charge, the one whose SMILES sorts first."""
+    """Of the forms that differ only in which atom of an element has the charge, the one that sorts first.
+
+    A charge in an aromatic ring comes first, because MMFF94 would give an aminopyridinium ion alternating bonds.
+    """
     if not mol.HasSubstructMatch(_DELOCALISED_CHARGE):
         return mol
     equivalent = [mol]
@@ -90,7 +93,11 @@ def _first_resonance_form(mol: Mol) -> Mol:
             continue
         if _charged_elements(form) == _charged_elements(mol) and _stereo_bonds(form) == _stereo_bonds(mol):
             equivalent.append(form)
-    return min(equivalent, key=Chem.MolToSmiles)
+    return min(equivalent, key=lambda form: (_charges_outside_aromatic_rings(form), Chem.MolToSmiles(form)))
+
+
+def _charges_outside_aromatic_rings(mol: Mol) -> int:
+    return sum(bool(atom.GetFormalCharge()) and not atom.GetIsAromatic() for atom in mol.GetAtoms())
 
 
 def _charged_elements(mol: Mol) -> list[tuple[int, int]]:

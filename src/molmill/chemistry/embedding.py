@@ -93,6 +93,8 @@ def _first_coordinates(form: CanonicalForm, attempt: int) -> Mol | None:
     settings.randomSeed = SEED + attempt
     settings.maxIterations = 10 if attempt == 0 else 50
     settings.useRandomCoords = attempt > 1
+    if attempt == 0:
+        settings.optimizerForceTol = 0.01  # ten times the default, because the force field does the rest
     if attempt > 3:  # strained rings defy what ETKDG knows of planar groups and of torsions
         settings.useBasicKnowledge = False
         settings.useExpTorsionAnglePrefs = False

@@ -7,9 +7,11 @@ from rdkit.Chem import rdForceFieldHelpers
 from molmill.chemistry.conversion import Mol
 from molmill.chemistry.worker import Failure
 
-# RDKit's default is 200 steps. Bonds and angles have settled long before; further steps only turn soft torsions.
-MAX_STEPS = 250
+# RDKit's default. Bonds and angles have settled by then, and further steps mostly turn soft torsions.
+MAX_STEPS = 200
 FORCE_TOLERANCE = 5e-3  # RDKit's own measure of the gradient, which it scales with the energy
+ROUNDS = 5
+MAX_FORCE = 10.0  # kcal/(mol Å), which stretches a bond by about 0.02 Å
 _NUDGE = 0.03  # Å
 
 
@@ -38,5 +40,9 @@ def relaxed_positions(mol: Mol, force_field: str) -> np.ndarray:
             field = rdForceFieldHelpers.MMFFGetMoleculeForceField(mol, properties)
         else:
             field = rdForceFieldHelpers.UFFGetMoleculeForceField(mol)
-        field.Minimize(maxIts=MAX_STEPS, forceTol=FORCE_TOLERANCE)
+        # RDKit's minimiser sometimes stalls with a bond still stretched, and starting it again frees it.
+        for _ in range(ROUNDS):
+            field.Minimize(maxIts=MAX_STEPS, forceTol=FORCE_TOLERANCE)
+            if np.abs(field.CalcGrad()).max() < MAX_FORCE:
+                break
     return np.array(conformer.GetPositions())
