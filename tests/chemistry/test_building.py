@@ -153,7 +153,7 @@ def test_a_geometry_depends_on_nothing_but_its_smiles_and_bad_ones_have_causes(b
         "CC(=O)Nc1ccc(O)cc1.Cn1cnc2c1c(=O)n(C)c(=O)n2C": "its parent could be",
         "[Gd+3].[O-]C(=O)CNCC([O-])=O": "its parent could be",
         "FCCO.Cc1ccccc1": "mixture",
-        "[C@H]12CC[C@H](C1)CC2.[C@H]12CC[C@@H](C1)CO2": "its parent could be",
+        "[C@H]12CC[C@@H](C1)CC2": "stereochemistry",
     }
     structures, rejected = parsed(tmp_path, "a.smi", "\n".join([*bad, *SMILES[::-1]]))
     np.testing.assert_array_equal(structures[::-1].positions, built.positions)

@@ -22,7 +22,7 @@ from molmill.chemistry.worker import Failure
 from molmill.elements import RADII, SYMBOLS
 
 SEED = 61453  # the same for every molecule, so that a geometry depends on nothing but its own input
-ATTEMPTS = 6
+ATTEMPTS = 10
 BOND_RANGE = (0.7, 1.3)  # a sound bond's length, as a multiple of its atoms' covalent radii
 
 
@@ -98,6 +98,8 @@ def _first_coordinates(form: CanonicalForm, attempt: int) -> Mol | None:
     if attempt > 3:  # strained rings defy what ETKDG knows of planar groups and of torsions
         settings.useBasicKnowledge = False
         settings.useExpTorsionAnglePrefs = False
+    if attempt > 5:  # a cage's centres can be too flat for RDKit, and their handedness is checked after relaxing anyway
+        settings.enforceChirality = False
     # Embedding without the hydrogens takes less than half of the time.
     mol = Chem.Mol(form.skeleton if attempt == 0 else form.mol)
     if rdDistGeom.EmbedMolecule(mol, settings) < 0:
