@@ -38,7 +38,7 @@ def running_job(out):
 with tempfile.TemporaryDirectory() as scratch:
     home = Path(scratch)
     study = {**SMALL_STUDY, "models": {name: dict(model) for name, model in SMALL_STUDY["models"].items()}}
-    study["models"]["charges"] |= {"geometry": "gaff", "trees": 32}
+    study["models"]["charges"] |= {"geometry": "mmff", "trees": 32}
     study["models"]["net"] |= {"steps": 200, "checkpoint_seconds": 0.2}
     command = [*MOLMILL, "run", str(write_study(home, study)), "--ranks", "2", "--out"]
     run([*command, home / "undisturbed"])

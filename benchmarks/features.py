@@ -32,15 +32,20 @@ def forest():
 
 def graph_epoch():
     from molmill.models.graph import fit
+    from molmill.targets import Target
     from molmill.training.examples import InMemory
     from molmill.training.loop import Session
 
     def prepare(path):
         s = molmill.read(path)
         s = replace(s, fields={"y": np.random.default_rng(0).normal(size=len(s))})
-        about = {"targets": ["y"], "atom_targets": [], "units": {}, "numbers": np.unique(s.numbers).tolist()}
+        about = {"targets": ["y"], "atom_targets": [], "charges": [], "numbers": np.unique(s.numbers).tolist()}
         settings = dict.fromkeys(["cutoff", "steps", "members"]) | {"effort": "quick", "epochs": 1, "pooling": {}}
-        return partial(fit.members(s.sizes, about, settings, 0)[0].train, InMemory(s), Session())
+        return partial(
+            fit.members(s.sizes, about, [Target("y", pooling="intensive")], settings, 0)[0].train,
+            InMemory(s),
+            Session(),
+        )
 
     return prepare
 

@@ -3,6 +3,7 @@
 import lzma
 import os
 import re
+import signal
 import subprocess
 import sys
 import time
@@ -10,6 +11,10 @@ from pathlib import Path
 
 import psutil
 import yaml
+
+from molmill.cli.running import StudyRun, execute
+from molmill.stages.folder import STOP_SIGNALS
+from molmill.study import load_study
 
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
@@ -54,6 +59,22 @@ def molmill_fails(*words, **options):
     code, output = finish(start(*words, **options))
     assert code != 0 and "Traceback" not in output, output
     return output
+
+
+class _WithoutRanks(StudyRun):
+    def needs_ranks(self):
+        return False
+
+
+def run_here(study, out, *settings):
+    """Run a study's jobs in this process, which spares the start of Snakemake and of each job."""
+    handlers = {number: signal.getsignal(number) for number in STOP_SIGNALS}
+    try:
+        execute(_WithoutRanks(load_study(str(study), settings), out, None, [], False))
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+    return out
 
 
 def write_study(folder, content, name="study.yaml"):

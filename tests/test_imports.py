@@ -7,10 +7,11 @@ from runs import ROOT
 SOURCE = ROOT / "src/molmill"
 # A package imports only from the lines above its own.
 LAYERS = [
-    "errors elements kernels lanes startup",
+    "errors elements kernels lanes startup decisions",
     "record parallel",
+    "units",
     "structures",
-    "units storage",
+    "storage targets",
     "descriptors chemistry",
     "formats training report",
     "models study",

@@ -26,6 +26,10 @@ FOREST = {"kind": "forest", "targets": ["gasteiger"]}
         ("models.m.report_units={homo: meV}", '"homo" is not one of its targets'),
         ("models={../m: {kind: forest, targets: [q]}}", "becomes a folder"),
         ("split={test: 0.2, folds: 5}", "give one of"),
+        ("split={tested: 1}", "it needs field"),
+        ("split={latest: year, folds: 5}", "latest goes only with test"),
+        ("split.group=scafold", 'split.group: the data has no field "scafold"'),
+        ("models.m={kind: graph, targets: [homo], geometry: [mmff, gaff]}", "list input and one force field"),
         ("split.test=1.5", "a share below 1"),
         ("split.field=set", 'split.field: the data has no field "set"'),
         ("data.path=nowhere.xyz", "nowhere.xyz: no such file or folder"),
@@ -57,7 +61,7 @@ def test_paths_are_relative_to_the_file_and_settings_to_the_prompt(tmp_path, mon
 
 def test_a_setting_changes_one_model_and_replaces_the_way_to_split():
     study = load_study("qm7b", ["split.folds=3", "models.coulomb.epochs=5"])
-    assert study.split.model_dump(exclude_none=True) == {"folds": 3}
+    assert study.split.model_dump(exclude_none=True) == {"folds": 3, "group": "bonds"}
     assert [model.epochs for model in study.models.values()][:2] == [5, None]
 
 

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from ase import Atoms
 
 READ_FROM = "read_from"  # the tag that names a record's file and its place there
+READ_AS = "read_as"  # the tag that is "test" for a record of data.test
 AROMATIC = 4  # as a bond order, the number that SDF uses
 CHARGE_KEYS = ("charge", "total_charge", "net_charge", "pubchem_total_charge")
 MULTIPLICITY_KEYS = ("multiplicity", "spin_multiplicity", "mult")
@@ -43,6 +44,7 @@ class Record:
     vectors: tuple[str, ...] = ()
     notation: str = ""  # a SMILES or a molfile: what a geometry can be built from, with its stereochemistry
     drawn: bool = False  # its file calls the coordinates 2D
+    unitless: bool = False  # neither its format nor its file says that lengths are in Å
 
     def state(self, key: str, value: float | str) -> None:
         """Take a value that the input gives for the whole structure."""

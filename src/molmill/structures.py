@@ -11,6 +11,7 @@ import numpy as np
 
 from molmill.errors import MolmillError
 from molmill.record import Record
+from molmill.units import common_units
 
 if TYPE_CHECKING:
     from ase import Atoms
@@ -42,7 +43,7 @@ class Structures:
     fields: dict[str, np.ndarray] = field(default_factory=dict)  # each (structures,) float64
     atom_fields: dict[str, np.ndarray] = field(default_factory=dict)  # each (atoms,) float64
     tags: dict[str, np.ndarray] = field(default_factory=dict)  # each (structures,) str objects, "" where missing
-    units: dict[str, str] = field(default_factory=dict)  # only for fields whose unit is known
+    units: dict[str, str] = field(default_factory=dict)  # only for fields whose unit is known, or is `MIXED`
     vectors: frozenset[str] = frozenset()  # the names of the vectors and tensors that the input has; they are not kept
 
     @classmethod
@@ -83,7 +84,7 @@ class Structures:
             fields=stack_values([record.fields for record in records], np.nan),
             atom_fields=stack_columns([record.atom_fields for record in records], sizes, np.nan),
             tags=stack_values([record.tags for record in records], ""),
-            units={name: unit for record in records for name, unit in record.units.items()},
+            units=_units_of_records(records),
             vectors=frozenset(name for record in records for name in record.vectors),
         )
 
@@ -133,7 +134,7 @@ class Structures:
             fields=stack_columns([batch.fields for batch in batches], counts, np.nan),
             atom_fields=stack_columns([b.atom_fields for b in batches], [len(b.numbers) for b in batches], np.nan),
             tags=stack_columns([batch.tags for batch in batches], counts, ""),
-            units={name: unit for batch in batches for name, unit in batch.units.items()},
+            units=common_units((batch.units, batch.valued_fields) for batch in batches),
             vectors=frozenset(name for batch in batches for name in batch.vectors),
         )
 
@@ -162,6 +163,23 @@ class Structures:
         """Each structure's unpaired electrons: as stated, or else the fewest that a molecule's electrons allow."""
         electrons = np.rint(self.sum_by_structure(self.numbers) - self.charges).astype(np.int64)
         return np.where(self.multiplicities > 0, self.multiplicities - 1, electrons % 2 * ~self.periodic)
+
+    @property
+    def electronic_states(self) -> np.ndarray:
+        """(structures, 3): the positive charge, the negative charge and the unpaired electrons."""
+        return np.column_stack([self.charges.clip(0), (-self.charges).clip(0), self.unpaired])
+
+    @property
+    def centred_positions(self) -> np.ndarray:
+        """(atoms, 3) positions about each structure's centre of nuclear charge, which matters for an ion's dipole."""
+        numbers, total = self.numbers.astype(float), self.sum_by_structure
+        centres = np.column_stack([total(numbers * axis) for axis in self.positions.T]) / total(numbers)[:, None]
+        return self.positions - centres[self.owners]
+
+    @property
+    def valued_fields(self) -> list[str]:
+        """The fields, of structures or of atoms, that have a value somewhere in this batch."""
+        return [name for name, values in (self.fields | self.atom_fields).items() if not np.isnan(values).all()]
 
     def sum_by_structure(self, values: np.ndarray) -> np.ndarray:
         """Sum (atoms,) values over each structure."""
@@ -224,6 +242,12 @@ def as_structures(structures: StructuresLike) -> Structures:
     if np.count_nonzero(batch.numbers) < len(batch.numbers):
         raise MolmillError(f"{batch.describe(batch.owners[batch.numbers.argmin()])}: an atom has no element")
     return batch
+
+
+def _units_of_records(records: Sequence[Record]) -> dict[str, str]:
+    """The records of a file are mostly alike, so only each distinct set of fields and units is compared."""
+    layouts = dict.fromkeys((tuple(r.units.items()), (*r.fields, *r.atom_fields)) for r in records)
+    return common_units((dict(units), names) for units, names in layouts)
 
 
 def stack_values(rows: Sequence[dict[str, Any]], missing: float | str) -> dict[str, np.ndarray]:

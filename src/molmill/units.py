@@ -1,10 +1,10 @@
 """Units that a study may state, and their conversion to molmill's: Å, eV, e and D."""
 
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Mapping
 
-from molmill.errors import MolmillError
-from molmill.structures import Structures
+from molmill.record import Record
 
+MIXED = "mixed"  # the unit of a field for which some records state one, and others none or another
 HARTREE, BOHR, KCAL_PER_MOL, KJ_PER_MOL = 27.211386245988, 0.529177210903, 1 / 23.060547830619, 1 / 96.48533212
 DEBYE_PER_E_ANGSTROM = 4.80320471
 
@@ -25,15 +25,21 @@ def standard(unit: str) -> tuple[str, float]:
     )
 
 
-def with_units(structures: Structures, stated: dict[str, str]) -> Structures:
-    fields, atom_fields, units = dict(structures.fields), dict(structures.atom_fields), dict(structures.units)
+def give_units(record: Record, stated: Mapping[str, str]) -> None:
+    """Convert the values to which the record's own file gives no unit."""
     for name, unit in stated.items():
-        if name in units:
-            if standard(unit) == (units[name], 1):
-                continue
-            raise MolmillError(f'data.units: the format already gives "{name}" a unit, and it is read in {units[name]}')
-        for columns in fields, atom_fields:
-            if name in columns:
-                units[name], factor = standard(unit)
-                columns[name] = columns[name] * factor
-    return replace(structures, fields=fields, atom_fields=atom_fields, units=units)
+        if name not in record.units and name in record.fields:
+            record.units[name], factor = standard(unit)
+            record.fields[name] *= factor
+        elif name not in record.units and name in record.atom_fields:
+            record.units[name], factor = standard(unit)
+            record.atom_fields[name] = record.atom_fields[name] * factor
+
+
+def common_units(parts: Iterable[tuple[Mapping[str, str], Collection[str]]]) -> dict[str, str]:
+    """From each part's units and the fields that it has values of. No part's unit is lent to another's values."""
+    seen: dict[str, set[str | None]] = {}
+    for units, names in parts:
+        for name in names:
+            seen.setdefault(name, set()).add(units.get(name))
+    return {name: str(units.pop()) if len(units) == 1 else MIXED for name, units in seen.items() if units != {None}}

@@ -126,6 +126,7 @@ def test_stripped_hydrogens_are_caught_and_added_where_they_were(tmp_path, sampl
 
 def test_bohr_is_caught_and_converted(tmp_path, sample):
     images = [*sample[:200].to_ase(), molecule("H2O"), molecule("CO2"), molecule("C6H6"), bulk("Si", cubic=True)]
+    images += [bulk("Cu", cubic=True), Icosahedron("Pt", 2)]
     in_bohr = [Atoms(a.numbers, a.positions / Bohr, cell=a.cell / Bohr, pbc=a.pbc) for a in images]
     structures, rejected = parsed(tmp_path, "a.xyz", as_xyz(in_bohr))
     assert not len(structures) and all("data.length_unit=bohr" in rejection.cause for rejection in rejected)
@@ -143,3 +144,32 @@ def test_a_bare_carbon_passes_if_the_mulliken_charges_show_that_no_atom_is_missi
     assert len(molmill.read(saved(tmp_path, "whole.xyz", text.format(-0.1)))) == 1
     with pytest.raises(MolmillError, match="hydrogens seem to be missing"):
         molmill.read(saved(tmp_path, "stripped.xyz", text.format(-0.4)))
+
+
+def dump(atoms, units=""):
+    rows = "".join(f"{atom.index + 1} 1 {atom.x} {atom.y} {atom.z}\n" for atom in atoms)
+    box = "".join(f"0 {length}\n" for length in atoms.cell.lengths())
+    head = f"ITEM: TIMESTEP\n0\nITEM: NUMBER OF ATOMS\n{len(atoms)}\nITEM: BOX BOUNDS pp pp pp\n{box}"
+    return f"ITEM: UNITS\n{units}\n" * bool(units) + f"{head}ITEM: ATOMS id type x y z\n{rows}" * 2
+
+
+@pytest.mark.parametrize(
+    ("element", "lattice", "unit"),
+    [("Ar", 1.68, 1), ("C", 1.68, 1), ("Cu", 1.68, 1), ("Cu", 3.61, Bohr), ("Ar", 5.26, Bohr), ("Cu", 3.61, 10)],
+)
+def test_a_dump_that_states_no_unit_must_show_that_it_is_in_angstrom(tmp_path, element, lattice, unit):
+    """A lattice constant of 1.68 is that of a Lennard-Jones crystal in its reduced units."""
+    atoms = bulk(element, "fcc", lattice / unit, cubic=True).repeat(3)
+    with pytest.raises(MolmillError, match=r"data\.length_unit"):
+        molmill.read(saved(tmp_path, "a.lammpstrj", dump(atoms)), types=[element])
+    if unit != 1:
+        stated = molmill.read(tmp_path / "a.lammpstrj", types=[element], length_unit="nm" if unit == 10 else "bohr")
+        in_angstrom = dump(bulk(element, "fcc", lattice, cubic=True).repeat(3))
+        shown = molmill.read(saved(tmp_path, "b.lammpstrj", in_angstrom), types=[element])
+        np.testing.assert_allclose(stated.positions, shown.positions, atol=1e-6)
+
+
+def test_a_gas_is_read_once_its_file_or_the_study_states_the_unit(tmp_path):
+    gas = bulk("Ar", "fcc", 30, cubic=True)
+    assert len(molmill.read(saved(tmp_path, "a.lammpstrj", dump(gas, "metal")), types=["Ar"])) == 2
+    assert len(molmill.read(saved(tmp_path, "b.lammpstrj", dump(gas)), types=["Ar"], length_unit="angstrom")) == 2

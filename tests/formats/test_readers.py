@@ -60,6 +60,8 @@ ENDMDL
 END
 """
 DUMP = """\
+ITEM: UNITS
+metal
 ITEM: TIMESTEP
 {step}
 ITEM: NUMBER OF ATOMS

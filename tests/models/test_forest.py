@@ -33,7 +33,8 @@ def trained(sample):
     train = sample[::4]
     state, _ = grow_block(*binned(inputs_of(train), train.atom_fields["mulliken"]), 0, range(16), 0, 1 / 3, 2)
     about = {"kind": "forest", "targets": ["mulliken"], "charges": ["mulliken"], "units": {"mulliken": "e"}}
-    about |= {"atom_targets": ["mulliken"], "from_smiles": False}
+    about |= {"atom_targets": ["mulliken"], "from_smiles": False, "keeps_distorted": False}
+    about |= {"decided": [{"name": "mulliken", "per_atom": True}]}
     return state, about | {"columns": ["Z", *PAPER_SELECTION], "numbers": [1, 6, 7, 8, 9], "geometry": "input"}
 
 

@@ -5,7 +5,8 @@ import pytest
 import torch
 from ase.build import bulk, molecule
 from scipy.spatial.transform import Rotation
-from training.small_fits import graph_about, graph_member, stop_at
+from sklearn.metrics import r2_score
+from training.small_fits import graph_member, stop_at
 
 from molmill import MolmillError, Structures
 from molmill.errors import InterruptionError
@@ -13,7 +14,6 @@ from molmill.models.graph import fit, messages
 from molmill.models.graph.ensemble import Ensemble
 from molmill.models.graph.inputs import KNOTS, Graph
 from molmill.models.graph.network import evaluate
-from molmill.models.graph.targets import fit_targets
 from molmill.parallel.team import Team
 from molmill.training.examples import InMemory
 from molmill.training.loop import Session
@@ -70,14 +70,13 @@ def test_it_finds_how_each_target_is_made_up_and_beats_its_baseline(network, sam
         assert np.abs(network.predict(test).values[name] - labels).mean() < 0.75 * np.abs(offset - labels).mean(), name
 
 
-def test_the_readouts_of_qm7b_and_of_one_molecule(data, sample):
-    import molmill
-
-    qm7b = molmill.read(data / "qm7b/dsgdb7njp.xyz")[::10]
-    found = fit_targets(InMemory(qm7b), graph_about(qm7b, list(qm7b.fields)), {})
-    assert found.kinds == ["extensive"] * 3 + ["intensive"] * 11
-    same = sample[[9] * 20]
-    assert fit_targets(InMemory(same), graph_about(same, ["U0"]), {"U0": "extensive"}).kinds == ["extensive"]
+def test_a_mostly_zero_target_is_learned(sample):
+    """One molecule in seven has both oxygen and several nitrogens. The label of any other is 0."""
+    count = {z: sample.sum_by_structure(sample.numbers == z) for z in (7, 8)}
+    labels = np.where((count[7] > 1) & (count[8] > 0), 1 + count[7], 0.0)
+    molecules = replace(sample, fields={"gap": labels})
+    predicted = trained(molecules[::2], ["gap"], steps=400).predict(molecules[1::2]).values["gap"]
+    assert 0.05 < np.mean(labels > 0) < 0.2 and r2_score(labels[1::2], predicted) > 0.7
 
 
 def test_rotation_reflection_translation_atom_order_and_batch_change_nothing(network, sample):
@@ -149,7 +148,7 @@ def test_single_atoms_constant_labels_and_nothing_at_all(sample):
 def test_what_it_cannot_do_is_refused(network, sample):
     assert '"r2" is a molecule' in network.refusals(Structures.from_ase(bulk("C")))[0]
     with pytest.raises(MolmillError, match="up to 100,000 atoms"):
-        fit.members(np.array([200_000]), {}, {}, 0)
+        fit.members(np.array([200_000]), {}, [], {}, 0)
     state = graph_member(sample[:9], ["U0"], steps=1).train(InMemory(sample[:9]), Session())
     with pytest.raises(MolmillError, match="malformed"):
         Ensemble.restore(state | {"member000/filter": state["member000/filter"][:, :5]}, ["U0"])

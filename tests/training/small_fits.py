@@ -18,7 +18,9 @@ from molmill.models.graph.targets import fit_targets
 from molmill.parallel.team import Team
 from molmill.structures import Structures
 from molmill.training.batches import Batches
+from molmill.training.deciding import Labelling
 from molmill.training.examples import InMemory, Rows
+from molmill.training.label_table import LabelTable
 from molmill.training.loop import Session
 
 TARGETS = ("energy", "size")
@@ -94,10 +96,20 @@ def graph_about(structures, targets):
     return about | {"numbers": np.unique(structures.numbers).tolist()}
 
 
+def labelling(structures, targets, pooling=None):
+    about = graph_about(structures, targets)
+    table = LabelTable.of(structures, targets, about["atom_targets"], about["numbers"])
+    return Labelling(table, targets, about["atom_targets"], structures.units, pooling or {})
+
+
+def decided(structures, targets, pooling=None):
+    labels = labelling(structures, targets, pooling)
+    return labels.decide(np.ones(len(structures), bool), labels.table.counts.any(axis=0))
+
+
 def graph_member(structures, targets, steps):
-    return graph_fit.Member(
-        0, graph_about(structures, targets), {}, Shape(2, 32, 32, (16, 16)), 4.0, 16, 300, 1, steps, 0
-    )
+    about, shape = graph_about(structures, targets), Shape(2, 32, 32, (16, 16))
+    return graph_fit.Member(0, about, {}, shape, 4.0, 16, 300, 1, steps, 0, decided(structures, targets))
 
 
 def graph_gradients(team):
@@ -106,7 +118,7 @@ def graph_gradients(team):
     structures.fields.update(zip(TARGETS, labels.T, strict=True))
     structures.atom_fields["x"] = structures.positions[:, 0] ** 2
     member, data = graph_member(structures, [*TARGETS, "x"], 9), InMemory(structures)
-    targets = fit_targets(data, member.about, {})
+    targets = fit_targets(data, member.about, member.decided)
     parts = []
     for size in 15, 1:  # a batch of one leaves a rank without work
         errors, gradients = graph_fit.Fit(member, targets, 1.0, Batches(data, size, 0), team, 9).gradients(2)

@@ -16,7 +16,7 @@ from molmill.training.loop import Session, train
 
 
 class Counter:
-    """A learner whose loss is the step number, and whose state is their sum."""
+    """A learner whose loss is minus the step number, and whose state is the steps' sum."""
 
     def __init__(self, fails_at=None):
         self.total, self.taken, self.fails_at = torch.zeros(()), [], fails_at
@@ -26,7 +26,7 @@ class Counter:
             raise RuntimeError("the node went down")
         self.taken.append(step)
         self.total += step
-        return torch.tensor(float(step)), 0.5
+        return torch.tensor(-float(step)), 0.5
 
     def state(self):
         return {"total": self.total}
@@ -52,7 +52,7 @@ def test_a_stopped_fit_goes_on_where_it_was(checkpoint):
     history = train(learner, Session(checkpoint, "key"), 10, 5)
     assert learner.taken == list(range(4, 10))
     assert learner.total == 45
-    assert history.tolist() == [[step + 1, (step + 1) / 5, step, 0.5] for step in range(10)]
+    assert history.tolist() == [[step + 1, (step + 1) / 5, -step, 0.5] for step in range(10)]
 
 
 def test_a_crashed_fit_goes_on_from_its_periodic_checkpoint_with_a_whole_log(tmp_path):
@@ -61,7 +61,7 @@ def test_a_crashed_fit_goes_on_from_its_periodic_checkpoint_with_a_whole_log(tmp
     learner = Counter()
     history = train(learner, Session(tmp_path / "checkpoint"), 1000, 10)
     assert learner.taken[0] == 3
-    assert history[:, 2].tolist() == np.arange(1000).reshape(-1, 2).mean(axis=1).tolist()
+    assert history[:, 2].tolist() == (-np.arange(1000)).reshape(-1, 2).mean(axis=1).tolist()
 
 
 @pytest.mark.parametrize(("key", "steps", "settings"), [("other", 10, ""), ("key", 11, ""), ("key", 10, "other")])
@@ -87,10 +87,18 @@ def test_a_damaged_checkpoint_is_ignored(checkpoint, damage):
     assert learner.taken[0] == 0
 
 
-def test_a_loss_that_is_not_finite_stops_the_fit():
+@pytest.mark.parametrize(
+    ("loss", "state", "sign"),
+    [
+        (lambda step: np.nan, 0, "is nan"),
+        (lambda step: 1.5**step, 0, "rose from 1 to"),
+        (lambda step: 1.0, np.inf, "weights"),
+    ],
+)
+def test_a_fit_that_diverges_stops(loss, state, sign):
     learner = Counter()
-    learner.step = lambda step: (torch.tensor(np.nan), 0.5)
-    with pytest.raises(MolmillError, match="diverged"):
+    learner.step = lambda step: (torch.tensor(loss(step)), learner.total.fill_(state).item())
+    with pytest.raises(MolmillError, match=f"diverged.*{sign}"):
         train(learner, Session(), 10, 5)
 
 

@@ -33,7 +33,10 @@ def test_bad_records_are_listed_and_an_edit_redoes_only_its_shard(tmp_path):
     assert "4 left out" in molmill_ok(*words, "--ranks", 2)
     out = home / "out {x}"
     rejected = pd.read_csv(out / "rejected.csv")
-    assert list(rejected["position"]) == [3, 20, 21, 63] and rejected["source"][0] == "'=in.xyz, record 4"
+    assert (
+        list(rejected["position"]) == [4, 21, 22, 64] == list(rejected["structure"] + 1)
+        and rejected["source"][0] == "'=in.xyz, record 4"
+    )
     assert all(cause in found for cause, found in zip(BAD, rejected["cause"], strict=True))
     table, good = pd.read_parquet(out / "descriptors/steinhardt"), molmill.read(home / "=in.xyz", skip_bad=True)
     assert list(table["structure"].unique()) == list(good.ids) and len(good) == 61
@@ -60,7 +63,8 @@ def test_chosen_columns_exclusions_and_fewer_shards_than_before_and_than_ranks(t
     assert list(table.columns[3:]) == ["q3_r200_f2", "q3_r350_f2", "q6_r200_f2", "q6_r350_f2"]
     assert table["structure"].nunique() == 50 and table["structure"].max() > 1500
     assert len(list(tmp_path.glob("descriptors/steinhardt/*"))) == 1
-    assert list(pd.read_csv(tmp_path / "rejected.csv")["position"]) == [5]
+    rejected = pd.read_csv(tmp_path / "rejected.csv")[["position", "name", "structure"]]
+    assert rejected.values.tolist() == [[sample.fields["index"][5], sample.names[5], 5]]
 
 
 def test_coulomb_matrices_are_sharded(tmp_path, sample):

@@ -66,7 +66,7 @@ def test_init_finds_the_labels_and_writes_a_study_whose_targets_exist(command, t
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (["my: mols.sdf", "--out", "bare.sdf"], "bare.sdf exists"),
+        (["my: mols.sdf", "--out", "bare.sdf", "--force"], "bare.sdf exists and is no study"),
         (["--targets", "homo", "forces", "my: mols.sdf"], "forces is a vector"),
         (["my: mols.sdf", "--targets", "lumoo"], 'did you mean "lumo"'),
         (["bare.sdf"], "data.add_hydrogens=true"),
@@ -76,6 +76,19 @@ def test_init_finds_the_labels_and_writes_a_study_whose_targets_exist(command, t
 )
 def test_init_writes_no_study_that_would_not_run(command, tmp_path, words, message):
     assert message in command("init", *words)[0] and not (tmp_path / "study.yaml").exists()
+
+
+def test_init_stops_at_a_table_that_does_not_join_and_passes_over_predictions(command, tmp_path):
+    saved(tmp_path, "my: mols.sdf.csv", "job,y\n" + "".join(f"j{n},{n}.5\n" for n in range(6)))
+    assert "could name the structures" in command("init", "my: mols.sdf")[0]
+    saved(tmp_path, "my: mols.sdf.csv", "structure,name,y,y_lower,y_upper,flag,rejected\n0,m0,1,0,2,,\n")
+    assert "learns gasteiger" in command("init", "my: mols.sdf")[1]
+
+
+def test_init_suggests_a_folder_that_no_other_study_has(command, tmp_path):
+    assert command("init", "my: mols.sdf")[1].endswith("--out results/my-mols\n")
+    (tmp_path / "results/my-mols").mkdir(parents=True)
+    assert command("init", "my: mols.sdf", "--force")[1].endswith("--out results/my-mols-2\n")
 
 
 def test_an_unknown_keyword_is_an_error(tmp_path):

@@ -33,8 +33,8 @@ MIXED = (
 )
 
 
-def predict_here(source, out, model=GRAPH):
-    request = Prediction(model, source, out, DEFAULTS)
+def predict_here(source, out, model=GRAPH, force=False):
+    request = Prediction(model, source, out, DEFAULTS, force=force)
     request.check()
     request.run_here(request.small_input())
     return out
@@ -94,6 +94,39 @@ def test_nothing_of_the_users_is_overwritten(mixed, tmp_path):
     assert mixed.read_text() == MIXED and len(list(tmp_path.rglob("*"))) == 3
 
 
+@pytest.mark.parametrize("suffix", [".csv", ".parquet", ".extxyz", ".sdf", ".mol2"])
+def test_only_an_earlier_prediction_is_replaced_and_a_failure_leaves_it(mixed, tmp_path, suffix):
+    out = tmp_path / f"out{suffix}"
+    out.write_text("name,homo\nwater,-8\n")
+    with pytest.raises(molmill.MolmillError, match=r"no earlier prediction.*--force"):
+        predict_here(mixed, out)
+    assert out.read_text() == "name,homo\nwater,-8\n"
+    earlier = predict_here(mixed, predict_here(mixed, out, force=True)).read_bytes()
+    (tmp_path / "bad.xyz").write_text("2\nHCl\nCl 0 0 0\nH 0 0 1.3\n")
+    with pytest.raises(molmill.MolmillError, match="could be predicted"):
+        predict_here(tmp_path / "bad.xyz", out)
+    assert out.read_bytes() == earlier and len(list(tmp_path.iterdir())) == 3
+
+
+def test_predictions_to_which_their_user_has_added_a_column_are_the_users(mixed, tmp_path):
+    out = predict_here(mixed, tmp_path / "new.csv")
+    table = pd.read_csv(out)
+    table.insert(3, "measured", 1.5)
+    table.to_csv(out, index=False)
+    with pytest.raises(molmill.MolmillError, match="no earlier prediction"):
+        predict_here(mixed, out)
+
+
+def test_predictions_are_not_read_as_input_unless_they_are_named(mixed, tmp_path):
+    for source in tmp_path, tmp_path / "*.xyz", tmp_path / "**/*":
+        with pytest.raises(molmill.MolmillError, match="would be read as input"):
+            predict_here(source, tmp_path / "out.xyz")
+    for suffix in "xyz", "sdf", "mol2":
+        predict_here(mixed, tmp_path / f"out.{suffix}")
+    assert list(molmill.read(tmp_path, skip_bad=True).names) == ["=water", "HCl", "ion"]
+    assert molmill.read(tmp_path / "out.xyz", skip_bad=True).fields["homo_input"][0] == -8
+
+
 def test_an_input_without_structures_is_one_message(tmp_path):
     zipfile.ZipFile(tmp_path / "empty.zip", "w").close()
     with pytest.raises(molmill.MolmillError, match="no structures there"):
@@ -102,7 +135,7 @@ def test_an_input_without_structures_is_one_message(tmp_path):
 
 def test_smiles_are_refused_by_a_model_of_other_geometries_and_taken_by_one_of_gaffs(tmp_path):
     (tmp_path / "new.smi").write_text("CO methanol\n")
-    with pytest.raises(molmill.MolmillError, match="train with geometry: gaff"):
+    with pytest.raises(molmill.MolmillError, match="train with geometry: mmff"):
         predict_here(tmp_path / "new.smi", tmp_path / "new.csv")
     rows = list(csv.DictReader(predict_here(tmp_path / "new.smi", tmp_path / "new.csv", STORED / "forest.h5").open()))
     assert [row["element"] for row in rows] == list("COHHHH") and float(rows[1]["gasteiger"]) < -0.1
@@ -130,7 +163,7 @@ def test_a_large_input_goes_over_ranks_and_resumes_after_a_kill(sample, tmp_path
         shared = [Path(mapped.path) for mapped in rank.memory_maps() if "mpich_shm" in mapped.path]
         rank.send_signal(signal.SIGKILL)
         assert shared and not any(file.exists() for file in shared)
-        assert finish(run)[0] and len(list((tmp_path / out).iterdir())) == 4
+        assert finish(run)[0] and len(list((work / "predictions").iterdir())) == 4 and not (tmp_path / out).exists()
     assert "6,002 structures predicted" in molmill_ok(*words, "--ranks", 1)
     if out == "shards":
         assert max(Counter(path for _, path in made(work)).values()) == 1 and {rank for rank, _ in made(work)} == {0, 1}

@@ -107,7 +107,7 @@ def test_a_changed_setting_redoes_only_what_depends_on_it(copy):
         for _, path in made(copy / "out")
         if not path.startswith((".molmill/predictions/charges", ".molmill/calibration/charges", "models/charges"))
     ]
-    assert sorted(redone) == [".molmill/fits/charges/fold0-0-000012.h5", "report.html"]
+    assert sorted(redone) == [".molmill/fits/charges/fold0-0-000012.h5", "decisions.csv", "report.html"]
 
 
 def test_plain_snakemake_finds_and_heals_a_lost_shard(finished, copy):

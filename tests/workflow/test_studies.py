@@ -33,12 +33,19 @@ def home(sample, tmp_path_factory):
     reference = {"source": "<b>us</b>", "values": {"resp": {"all": {"mae": 0.0625}}}}
     forest = {"kind": "forest", "targets": ["resp"], "trees": 4, "select": 10, "geometry": "gaff"}
     net = {"kind": "coulomb", "targets": ["$\\e<i>$", "mu"], "steps": 5, "split": {"train": 100}}
-    graph = {"kind": "graph", "targets": ["resp", "$\\e<i>$"], "steps": 4, "geometry": "both", "split": {"train": 100}}
+    graph = {
+        "kind": "graph",
+        "targets": ["resp", "$\\e<i>$"],
+        "steps": 4,
+        "geometry": ["input", "gaff"],
+        "split": {"train": 100},
+    }
     graph |= {"report_units": {"$\\e<i>$": "meV"}, "distribute": True}
     study = {
         "title": NAME,
         "data": {"path": "<b>own.xyz", "shard_atoms": 600, "units": {"$\\e<i>$": "hartree"}},
         "split": {"folds": 3},
+        "gaff": {"keep_distorted": True},
         "steinhardt": FEW,
         "screen": {"trees": 2},
         "models": {
@@ -56,7 +63,7 @@ def test_folds_test_every_structure_once_except_those_screened(home):
     screened = set(pd.read_parquet(home / "out/screen/steinhardt-gaff-sample.parquet")["structure"])
     predictions = pd.read_parquet(home / "out/models/gaff/predictions.parquet")
     left_out = pd.read_csv(home / "out/rejected.csv")
-    assert list(left_out["position"][left_out["cause"].str.startswith("not tested by gaff: it has F,")]) == [126]
+    assert list(left_out["structure"][left_out["cause"].str.startswith("not tested by gaff: it has F,")]) == [126]
     assert len(screened) == 25 and set(predictions["structure"]) == set(range(1, 127)) - {8, 126} - screened
     assert not predictions.duplicated(["structure", "atom"]).any() and predictions["structure"].is_monotonic_increasing
     np.testing.assert_allclose(predictions.groupby("structure")["predicted"].sum(), 0, atol=1e-9)
@@ -116,7 +123,7 @@ def test_the_report_is_self_contained_and_users_text_stays_text(home):
         f"{mae:.3g}",
         "0.0625",
         "coincident atoms",
-        "GAFF relaxed 125",
+        "of the 125 that are kept",
         "13 structures have no value of mu",
     ):
         assert expected in text

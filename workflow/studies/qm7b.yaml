@@ -3,7 +3,7 @@ title: Fourteen electronic properties of QM7b
 data:
   dataset: qm7b
 seed: 0
-split: {train: 5000}
+split: {train: 5000, group: bonds}   # as in the paper, tautomers may be on both sides
 models:
   coulomb: &network
     kind: coulomb

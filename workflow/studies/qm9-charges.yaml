@@ -4,7 +4,8 @@ data:
   dataset: qm9
   # exclude: uncharacterized   # leaves out the 3,054 molecules that failed QM9's consistency check
 seed: 0
-split: {folds: 5}
+split: {folds: 5, group: bonds}   # as in the paper, tautomers may be on both sides
+gaff: {keep_distorted: true}      # the paper's geometries, with the rings that Open Babel's GAFF distorts
 screen: {target: gasteiger, geometry: gaff}   # one ranking serves every model
 models:
   gaff:
@@ -70,7 +71,7 @@ models:
   graph-both: &both   # one network for both geometries, tested here on DFT's
     kind: graph
     targets: [gasteiger]
-    geometry: both
+    geometry: [input, gaff]
     split: {test: 0.2}
   graph-both-gaff:    # and here on GAFF's
     <<: *both

@@ -4,7 +4,7 @@ data:
   dataset: qm9
   exclude: uncharacterized
 seed: 0
-split: {train: 110000, test: 10831}
+split: {train: 110000, test: 10831, group: bonds}   # as in the published splits, tautomers may be on both sides
 models:
   graph:
     kind: graph

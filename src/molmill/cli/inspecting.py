@@ -6,7 +6,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from molmill.cli.summaries import print_table
+from molmill.cli.previewing import grouping_decision, label_decisions, learnable_fields, reading_decisions
+from molmill.cli.summaries import print_table, show_decisions
 from molmill.elements import SYMBOLS
 from molmill.errors import MolmillError
 from molmill.formats.options import ReadOptions
@@ -19,10 +20,15 @@ _COUNTS = ("records", "structures", "usable", "atoms", "largest", "periodic", "c
 
 def inspect_input(source: Path, options: ReadOptions, as_json: bool) -> None:
     found = survey(source, options)
-    if found.structures and as_json:
-        print(json.dumps(_as_json(found), indent=2))
-    elif found.structures:
-        _show(found)
+    if found.structures:
+        fields = [name for name in found.properties if name not in found.vectors]
+        decisions = [*reading_decisions(found, options, fields), grouping_decision(found)]
+        decisions += label_decisions(found, learnable_fields(found), "NAME", pooling={})
+        if as_json:
+            print(json.dumps(_as_json(found) | {"decisions": [row._asdict() for row in decisions]}, indent=2))
+        else:
+            _show(found)
+            show_decisions(decisions)
     if not found.usable:
         first = next(iter(found.commonest_problems), None)
         raise MolmillError(f"{first.source}: {first.cause}" if first else f"{source}: no structures there; {KNOWN}")
@@ -43,7 +49,7 @@ def _as_json(found: Survey) -> dict[str, Any]:
         "properties": {name: asdict(about) for name, about in found.properties.items()},
         "tags": sorted(found.tags),
         "vectors": sorted(found.vectors),
-        "join": found.join,
+        "join": found.key,
         "problems": [asdict(problem) for problem in found.commonest_problems],
         "notes": found.notes,
     }
@@ -55,8 +61,6 @@ def _show(found: Survey) -> None:
     extent = f"{counted(found.structures, 'structure')} with {counted(found.atoms, 'atom')}"
     print(f"{extent}, at most {found.largest:,} in one{extras}")
     print("Elements:", ", ".join(f"{SYMBOLS[number]} {count:,}" for number, count in sorted(found.elements.items())))
-    if found.join:
-        print("Labels are joined by", "order" if found.join == "order" else f'the column "{found.join}"')
     rows = [
         (name, about.per, f"{about.count:,}", f"{about.minimum:.6g}", f"{about.maximum:.6g}", about.unit or "unknown")
         for name, about in found.properties.items()

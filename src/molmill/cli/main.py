@@ -48,10 +48,12 @@ def run(
 ) -> None:
     """Run a study, or resume it."""
     from molmill.cli.running import StudyRun
+    from molmill.stages.migration import as_begun
     from molmill.study import load_study
 
-    loaded = load_study(study, settings or (), data)
-    _start(context, StudyRun(loaded, out or Path("results", Path(study).stem), ranks, only or [], verify), dry_run)
+    folder = out or Path("results", Path(study).stem)
+    loaded = as_begun(load_study(study, settings or (), data), folder)
+    _start(context, StudyRun(loaded, folder, ranks, only or [], verify), dry_run)
 
 
 @app.command()
@@ -126,13 +128,15 @@ def predict(
     ranks: Ranks = None,
     dry_run: DryRun = False,
     verify: Verify = False,
+    force: Annotated[bool, Option("--force", help="Replace a file that is not an earlier prediction.")] = False,
 ) -> None:
     """Predict a model's targets, with intervals and flags. A rejected record keeps its place, with the cause."""
     from molmill.cli.predicting import Prediction
 
-    if (options := _reading(source, settings)).labels:
-        raise MolmillError("--set data.labels belongs to a study; predict needs no labels")
-    request = Prediction(model, source, out, options, ranks, verify)
+    options = _reading(source, settings)
+    if options.labels or options.test:
+        raise MolmillError("--set data.labels and data.test belong to a study; predict has one input, and no labels")
+    request = Prediction(model, source, out, options, ranks, verify, force)
     request.check()
     if not context.obj and not dry_run and (batch := request.small_input()):
         return request.run_here(batch)
@@ -159,7 +163,7 @@ def init(
     out: Annotated[Path, Option(metavar="FILE", help="The study to write.")] = Path("study.yaml"),
     labels: LabelTable = None,
     settings: Reading = None,
-    force: Annotated[bool, Option("--force", help="Replace the file if it exists.")] = False,
+    force: Annotated[bool, Option("--force", help="Replace the study if it exists.")] = False,
 ) -> None:
     """Write a commented study for an input, ready to run."""
     from molmill.cli.initialising import write_study

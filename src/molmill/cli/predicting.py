@@ -11,7 +11,9 @@ from typing import TYPE_CHECKING, Any
 from molmill.errors import MolmillError
 from molmill.formats.frames import input_files, small_input
 from molmill.formats.options import ReadOptions
+from molmill.formats.own_output import is_prediction
 from molmill.formats.records import Numbered
+from molmill.formats.sources import is_part_of
 from molmill.formats.writing import WRITERS
 from molmill.report.numbers import counted
 from molmill.storage.atomic import replacing
@@ -36,6 +38,7 @@ class Prediction:
     options: ReadOptions
     ranks: int | None = None
     verify: bool = False
+    force: bool = False  # replace a file that is not an earlier prediction
 
     @property
     def folder(self) -> Path:
@@ -49,11 +52,17 @@ class Prediction:
     def check(self) -> None:
         if self.suffix and self.suffix not in SUFFIXES:
             raise MolmillError(f"{self.out}: predictions are written as {', '.join(SUFFIXES)}, or into a folder")
-        inputs = [Path(file) for _, file in input_files(self.source, self.options)]
-        if self.out.is_file() and (not self.suffix or any(map(self.out.samefile, inputs))):
-            raise MolmillError(f"--out {self.out} would overwrite {'the input' if self.suffix else 'a file'}")
-        if self.suffix != ".csv" and self.source.resolve() in self.folder.parents:
-            raise MolmillError(f"--out {self.out} lies in the input's folder, and would be read as input")
+        inputs = [self.model, *(Path(file) for _, file in input_files(self.source, self.options))]
+        if self.out.is_file() and any(file.exists() and self.out.samefile(file) for file in inputs):
+            raise MolmillError(f"--out {self.out} would overwrite the input")
+        if self.out.is_file() and not self.suffix:
+            raise MolmillError(f"--out {self.out} would overwrite a file")
+        if self.out.is_file() and not (self.force or is_prediction(self.out)):
+            raise MolmillError(
+                f"--out {self.out} exists and is no earlier prediction; use another name, or replace it with --force"
+            )
+        if self.suffix != ".csv" and is_part_of(self.out, self.source):
+            raise MolmillError(f"--out {self.out} lies among the input's files, and would be read as input")
         if self.out.is_dir() and (foreign := next(filter(_is_foreign, self.out.iterdir()), None)):
             raise MolmillError(
                 f"{self.out} holds {foreign.name}, which is not a part of predictions; use another --out"
@@ -66,13 +75,13 @@ class Prediction:
 
     def run_here(self, batch: list[Numbered]) -> None:
         from molmill.models.model import load_model
-        from molmill.stages.predictions import write_batch
+        from molmill.stages.predictions import check_predicted, write_batch
 
         model, first = load_model(self.model), self.out / "part-000000.parquet"
         with replacing(self.out if self.suffix else first, self.folder.parent) as temporary:
             counts = write_batch(model, batch, self.options, self.suffix or ".parquet", temporary)
-        for stale in () if self.suffix else set(self.out.iterdir()) - {first}:
-            stale.unlink()
+            check_predicted(counts, self.source)
+        self._remove_other_parts({first.name})
         self._summarise(counts)
 
     def fetch(self) -> None:
@@ -86,15 +95,15 @@ class Prediction:
         from molmill.stages.plan import prediction_plan
 
         describe_model(self.model)
-        return prediction_plan(self.model, self.source, self.options, self.suffix, SHARD_ATOMS, self.verify)
+        return prediction_plan(
+            self.model, self.source, self.options, self.suffix, SHARD_ATOMS, self.verify, self.folder
+        )
 
     def prepare(self) -> None:
         from molmill.stages.predict import FOLDER
 
-        if not self.suffix:
-            self.out.mkdir(exist_ok=True)
-            (self.folder / FOLDER).unlink(missing_ok=True)
-            (self.folder / FOLDER).symlink_to(Path("..", self.out.resolve().name))
+        if (self.folder / FOLDER).is_symlink():  # molmill 0.1 wrote the parts through a link into the output itself
+            (self.folder / FOLDER).unlink()
 
     def preview(self, plan: "Plan") -> None:
         from molmill.models.model import describe_model
@@ -110,13 +119,26 @@ class Prediction:
 
         [manifest] = plan.manifests(self.folder).values()
         if self.suffix:
+            self.check()  # hours may have passed since the start
             (self.folder / JOINED).replace(self.out.resolve())
             shutil.rmtree(self.folder, ignore_errors=True)
+        else:
+            self._publish([self.folder / receipt.path for receipt in manifest.receipts["shards"]])
         self._summarise(manifest.facts)
 
+    def _publish(self, parts: list[Path]) -> None:
+        """The output gets the parts only once all are made. They are links, so a rerun finds its own and skips them."""
+        for part in parts:
+            with replacing(self.out / part.name, self.folder) as temporary:
+                temporary.hardlink_to(part)
+        self._remove_other_parts({part.name for part in parts})
+
+    def _remove_other_parts(self, kept: set[str]) -> None:
+        for file in () if self.suffix else list(self.out.iterdir()):
+            if file.name not in kept and not _is_foreign(file):
+                file.unlink()
+
     def _summarise(self, counts: Mapping[str, Any]) -> None:
-        if not counts["predicted"]:
-            raise MolmillError(f"no structure of {self.source} could be predicted. The first: {counts['cause'][0]}")
         print(f"{counted(counts['predicted'], 'structure')} predicted: {self.out}")
         if targets := ", ".join(counts["unbounded"]):
             print(f"No intervals for {targets}: the model had too few labels to calibrate them", file=sys.stderr)
@@ -128,6 +150,4 @@ class Prediction:
 
 
 def _is_foreign(file: Path) -> bool:
-    from molmill.storage.shards import about_file
-
-    return not re.fullmatch(r"part-\d+\.parquet", file.name) or "predictions" not in about_file(file)
+    return not re.fullmatch(r"part-\d+\.parquet", file.name) or not is_prediction(file)

@@ -15,10 +15,12 @@ from molmill.errors import MolmillError
 from molmill.formats.frames import small_input
 from molmill.parallel.launchers import in_slurm_job
 from molmill.stages import folder as claims
+from molmill.stages.checking import check_study
 from molmill.stages.jobs import Plan
 from molmill.stages.plan import make_plan
+from molmill.stages.previous import begin
 from molmill.stages.snakefile import FOLDER
-from molmill.stages.source import check_fields, data_path, fetch_missing
+from molmill.stages.source import data_path, fetch_missing
 from molmill.stages.status import find_error
 from molmill.study import WORKFLOW, Study
 
@@ -58,7 +60,7 @@ class StudyRun:
     def plan(self) -> Plan:
         claims.check_folder(self.folder)
         plan = make_plan(self.study, self.only, self.verify, self.folder)
-        check_fields(self.study, list(plan.models))
+        check_study(self.study, list(plan.models), self.folder)
         return plan
 
     def fetch(self) -> None:
@@ -89,7 +91,7 @@ def execute(request: Request) -> int:
     plan, folder = request.plan(), request.folder
     with claims.claimed(folder):
         request.prepare()
-        plan.save(folder)
+        begin(plan, folder)
         if not plan.pending(folder):
             print("Everything is up to date.")
         elif not request.needs_ranks():

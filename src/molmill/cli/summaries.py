@@ -1,18 +1,25 @@
 """What the terminal shows before a run, during it and after it."""
 
+import shutil
+import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from molmill.decisions import Decision
 from molmill.report.numbers import counted, duration, error, fit_quality, share, size
 from molmill.stages.folder import RUN, job_lease
 from molmill.stages.jobs import Plan
+from molmill.stages.records import all_decisions, all_rejections
 from molmill.stages.status import Status
 from molmill.storage.leases import is_held
 
 if TYPE_CHECKING:
     from molmill.study import Study
+
+DRY_RUN_ATOMS = 50_000  # that a dry run looks at for its decisions
+_WHOLE_WORDS: Any = {"break_long_words": False, "break_on_hyphens": False}
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]], right: Sequence[int] = ()) -> None:
@@ -24,14 +31,31 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]], right: Seq
         print("  ".join(cells).rstrip())
 
 
+def show_decisions(decisions: Sequence[Decision]) -> None:
+    """Each with its evidence and the key that changes it, in lines that a terminal need not cut."""
+    width = min(120, max(60, shutil.get_terminal_size((120, 0)).columns))
+    print("\nDecisions")
+    for decision in decisions:
+        lines = {
+            "  ": f"{decision.topic}: {decision.choice}",
+            "      ": f"evidence: {decision.evidence} [{decision.key}]",
+        }
+        for indent, text in lines.items():
+            print(textwrap.fill(text, width, initial_indent=indent, subsequent_indent="      ", **_WHOLE_WORDS))
+
+
 def show_plan(study: "Study", plan: Plan, folder: Path) -> None:
+    from molmill.cli.previewing import study_decisions
+    from molmill.formats.survey import survey
     from molmill.stages.estimate import disk_by_job, measure_input
-    from molmill.stages.source import missing_downloads
+    from molmill.stages.previous import outdated_results
+    from molmill.stages.source import data_path, missing_downloads, reading_options
 
     for download in missing_downloads(study):
         print(f"Would download {download.name} from {download.urls[0]}")
     if not (pending := plan.pending(folder)):
         print(f"The study is valid, and {folder} is up to date.")
+        show_decisions(_recorded_decisions(plan, folder))
         return
     extent = measure_input(study)
     disk = disk_by_job(study, plan, extent)
@@ -42,6 +66,17 @@ def show_plan(study: "Study", plan: Plan, folder: Path) -> None:
         f"\n{'Counted' if extent.exact else 'Estimated'}: {extent.structures:,} structures and {extent.atoms:,} atoms "
         f"in {extent.shards:,} shards. Estimated disk: {size(sum(disk.values()))}."
     )
+    if outdated := outdated_results(plan, folder):
+        print(f"The earlier run's {', '.join(outdated)} would be moved into {folder / 'previous'}.")
+    if not missing_downloads(study):
+        found = survey(data_path(study), reading_options(study), DRY_RUN_ATOMS)
+        show_decisions(study_decisions(study, list(plan.models), found))
+
+
+def _recorded_decisions(plan: Plan, folder: Path) -> list[Decision]:
+    manifests = plan.manifests(folder).values()
+    rejections = all_rejections(row for manifest in manifests for row in manifest.rejected)
+    return all_decisions([manifest.facts for manifest in manifests], rejections)
 
 
 def show_status(folder: Path) -> None:
@@ -79,6 +114,7 @@ def show_results(plan: Plan, folder: Path) -> None:
     rejected = f"; {len(left_out):,} left out, see {folder / 'rejected.csv'}" if left_out else ", none rejected"
     extent = f"{counted(data['structures'], 'structure')} with {counted(data['atoms'], 'atom')}"
     print(f"\n{extent}{rejected}", *data["notes"], sep="\n")
+    show_decisions(_recorded_decisions(plan, folder))
     rows = [
         (
             name,
@@ -90,6 +126,8 @@ def show_results(plan: Plan, folder: Path) -> None:
             row["unit"],
             fit_quality(row["r2"]),
             share(row["coverage"]),
+            error(row["baseline_mae"]),
+            row["baseline"],
         )
         for name, jobs in plan.models.items()
         for row in manifests[jobs["evaluate"]].facts["metrics"]
@@ -98,13 +136,30 @@ def show_results(plan: Plan, folder: Path) -> None:
     if rows:
         print()
         print_table(
-            ["model", "target", "group", "tested", "MAE", "RMSE", "unit", "R²", "in 90% interval"],
+            [
+                "model",
+                "target",
+                "group",
+                "tested",
+                "MAE",
+                "RMSE",
+                "unit",
+                "R²",
+                "in 90% interval",
+                "baseline MAE",
+                "of",
+            ],
             rows,
-            right=[3, 4, 5, 7, 8],
+            right=[3, 4, 5, 7, 8, 9],
         )
+        verdicts = [
+            verdict for jobs in plan.models.values() for verdict in manifests[jobs["evaluate"]].facts["verdicts"]
+        ]
+        print(*(f"\n{verdict}" for verdict in verdicts), sep="", end="\n" * bool(verdicts))
         print(f"\nModels: {folder / 'models'}\nReport: {folder / 'report.html'}")
     else:
         print(
+            "",
             *(f"Descriptors: {folder / 'descriptors' / j.name}" for j in plan.jobs.values() if j.stage == "featurize"),
             sep="\n",
         )

@@ -3,7 +3,7 @@
 A screen over the whole batch finds the few suspects, and each of those is then examined alone.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from itertools import product
 from typing import NamedTuple
 
@@ -17,8 +17,13 @@ from molmill.structures import Structures
 # A distance as a multiple of the two covalent radii's sum. Bonds lie from 0.77 (N2) to 1.24 (F2), and 1.89 times that
 # if their bohr are taken for Å.
 BONDED, SHORTEST, LONGEST, FAR = 1.15, 0.6, 1.35, 2.4
+LONGEST_METALLIC = 1.55  # metals lie from 0.8 to 1.2, and an equation of state stretches them further
+DENSEST_MATTER = 0.35  # atoms in a Å³; a Lennard-Jones liquid in its reduced units has 0.7 to 1
 PROBES = 24  # atoms of a suspect whose surroundings are examined
 _BONDING = np.isin(SYMBOLS, ["H", "B", "C", "N", "O", "F", "Si", "P", "S", "Cl", "Se", "Br", "I"])  # by atomic number
+_NOBLE = np.isin(SYMBOLS, ["He", "Ne", "Ar", "Kr", "Xe", "Rn"])
+_CONTACT_RADII = RADII.copy()
+_CONTACT_RADII[_NOBLE] = 1.40, 1.54, 1.88, 2.02, 2.16, 2.20  # van der Waals radii, in Å, as these atoms form no bonds
 _TOO_LOW = {1: 3.6, 2: 3.6, 3: 3.2}  # a carbon's valence as its bonds' lengths tell it, by the number of its neighbours
 _VALENCE = {6: 4, 7: 3, 8: 2}
 
@@ -28,8 +33,10 @@ class Doubt(NamedTuple):
     cause: str
 
 
-def doubts(structures: Structures, drawn: np.ndarray, faulty: Collection[int], accepted: set[str]) -> dict[int, Doubt]:
-    """By index in the batch. `drawn` marks those whose file calls them 2D. The `faulty` can only be found flat."""
+def doubts(
+    structures: Structures, records: Sequence[Record], faulty: Collection[int], accepted: set[str]
+) -> dict[int, Doubt]:
+    """By index in the batch, which was made of `records`. The `faulty` can only be found flat."""
     if not len(structures):
         return {}
     starts, numbers, sizes = structures.offsets[:-1], structures.numbers, structures.sizes
@@ -48,24 +55,28 @@ def doubts(structures: Structures, drawn: np.ndarray, faulty: Collection[int], a
         ("no_hydrogens", sound & molecule & ((2 * hydrogens < carbons) | (stated & (hydrogens == 0))), _skeleton),
     ]
     found: dict[int, Doubt] = {}
+    unitless = np.flatnonzero(sound & np.array([record.unitless for record in records])).tolist()
+    for row in () if "bond_lengths" in accepted else unitless:
+        if cause := _not_shown_to_be_angstrom(records[row]):
+            found[row] = Doubt("bond_lengths", cause)
     for check, suspects, examine in checks:
         rows = [] if check in accepted else [row for row in np.flatnonzero(suspects).tolist() if row not in found]
         for row, record in zip(rows, structures[rows].records() if rows else (), strict=True):
-            record.drawn = bool(drawn[row])
+            record.drawn = records[row].drawn
             if cause := examine(record):
                 found[row] = Doubt(check, f"{cause}; if it is meant so, set data.accept=[{check}]")
     return found
 
 
 def _nearest_to_first_bonding_atom(structures: Structures) -> np.ndarray:
-    """For each structure, in covalent radii and without periodic images. It is 1 if no atom there must bond."""
+    """For each structure, in covalent radii and without periodic images. Without such an atom, its first one serves."""
     starts, sizes, atoms = structures.offsets[:-1], structures.sizes, len(structures.numbers)
     first = np.minimum.reduceat(np.where(_BONDING[structures.numbers], np.arange(atoms), atoms), starts)
     probes, radii = np.where(first < atoms, first, starts), RADII[structures.numbers]
     vectors = structures.positions - np.repeat(structures.positions[probes], sizes, axis=0)
     squares = np.einsum("ij,ij->i", vectors, vectors) / (radii + np.repeat(radii[probes], sizes)) ** 2
     squares[probes] = np.inf
-    return np.where(first < atoms, np.sqrt(np.minimum.reduceat(squares, starts)), 1)
+    return np.sqrt(np.minimum.reduceat(squares, starts))
 
 
 def _probes(among: np.ndarray) -> np.ndarray:
@@ -88,20 +99,42 @@ def _surroundings(record: Record, atom: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _other_unit(record: Record) -> str | None:
+    """Judged by the non-metals, whose bonds vary least, or else by the metals. Noble gases need have no neighbours."""
+    has_non_metals = _BONDING[record.numbers].any()
+    longest = LONGEST if has_non_metals else LONGEST_METALLIC
     nearest = []
-    for atom in _probes(_BONDING[record.numbers]):
+    for atom in _probes(_BONDING[record.numbers] if has_non_metals else ~_NOBLE[record.numbers]):
         nearest.append(_surroundings(record, atom)[1].min())
-        if 0.7 < nearest[-1] < LONGEST and min(nearest) > SHORTEST:
+        if 0.7 < nearest[-1] < longest and min(nearest) > SHORTEST:
             return None
-    typical = float(np.median(nearest))
+    typical = float(np.median(nearest)) if nearest else 1.0
     if typical < SHORTEST:
         return f"its bonds are only {typical:.2f} times their usual length; check data.length_unit"
-    if min(nearest) > LONGEST and typical < FAR:
+    if min(nearest, default=1.0) > longest and typical < FAR:
         return (
             f"its coordinates look like bohr: no atoms are bonded, and neighbours are {typical:.1f} times as far apart "
             "as in Å. Set data.length_unit=bohr"
         )
     return None
+
+
+def _not_shown_to_be_angstrom(record: Record) -> str | None:
+    """Where nothing states the unit, the atoms must be as far apart as their elements' are in Å, and no denser."""
+    radii = _CONTACT_RADII[record.numbers]
+    probes = _probes(np.ones(len(radii), bool))
+    nearest = np.array([(_surroundings(record, atom)[0] / (radii + radii[atom])).min() for atom in probes])
+    typical = float(np.median(nearest))
+    volume = abs(np.linalg.det(np.reshape(record.cell, (3, 3))))
+    if all(record.pbc) and len(radii) > DENSEST_MATTER * volume:
+        sign = f"it would have {len(radii) / volume:.2g} atoms in a Å³, where diamond has 0.18"
+    elif typical < 0.72 or nearest.min() > LONGEST:
+        sign = f"neighbours would be {typical:.2g} times as far apart as these elements' usually are"
+    else:
+        return None
+    return (
+        f"its file states no unit of length, and in Å {sign}. Set data.length_unit to angstrom, bohr or nm; "
+        "reduced Lennard-Jones lengths must first be multiplied by sigma"
+    )
 
 
 def _drawing(record: Record) -> str | None:

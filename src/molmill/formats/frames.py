@@ -8,25 +8,47 @@ from typing import IO
 
 from molmill.errors import MolmillError
 from molmill.formats.options import DEFAULTS, ReadOptions
+from molmill.formats.own_output import MARK, is_prediction
 from molmill.formats.records import Frame, Numbered
 from molmill.formats.sources import ARCHIVES, DAMAGE, find_files, members, suffixes
 from molmill.formats.table import KNOWN, PARSERS, format_of
 from molmill.formats.text import stem
-from molmill.record import READ_FROM, Record, RecordError
+from molmill.record import READ_AS, READ_FROM, Record, RecordError
 
 SMALL_ATOMS, SMALL_SMILES, SMALL_BYTES = 100_000, 300, 30e6  # about what the workflow's start takes the time of
 
 
 def input_files(path: Path, options: ReadOptions = DEFAULTS) -> list[tuple[str, str]]:
-    """The files that reading `path` would open, as (name, path)."""
+    """The files that reading `path` would open, as (name, path). Those of data.test come last, and only there."""
+    files, tested = _structure_files(path, options), test_files(options)
+    if tested:
+        only_tested = {Path(file).resolve() for _, file in tested}
+        files = [(name, file) for name, file in files if Path(file).resolve() not in only_tested]
+    if not files:
+        raise MolmillError(f"data.test: it holds all of {path}, so nothing is left to train on")
+    return files + tested
 
+
+def test_files(options: ReadOptions) -> list[tuple[str, str]]:
+    """A folder's name is kept in front of its files' names, which may be those of training files too."""
+    files = {}
+    for path in options.test_paths:
+        for name, file in _structure_files(path, options):
+            files[Path(file).resolve()] = (f"{path.name}/{name}" if path.is_dir() else name, file)
+    return list(files.values())
+
+
+def _structure_files(path: Path, options: ReadOptions) -> list[tuple[str, str]]:
     def readable(name: str) -> bool:
         return bool(format_of(name, options)) or suffixes(name)[0] in ARCHIVES
 
     files = [(name, file) for name, file in find_files(path, readable) if readable(name) and file != options.labels]
+    structures = [(name, file) for name, file in files if not _is_table(name, options)]
+    if not structures and not path.is_file():
+        files = [(name, file) for name, file in files if not is_prediction(Path(file))]
     if not files:
         raise MolmillError(f"{path}: no structure files there; {KNOWN}")
-    return [file for file in files if not _is_table(file[0], options)] or files
+    return structures or files
 
 
 def _is_table(name: str, options: ReadOptions) -> bool:
@@ -36,15 +58,29 @@ def _is_table(name: str, options: ReadOptions) -> bool:
 
 def frames(path: Path, options: ReadOptions = DEFAULTS) -> Iterator[Numbered]:
     """The records that the stride takes. What cannot be read is never stepped over."""
-    positions = count()
+    positions, tested = count(), {file for _, file in test_files(options)}
+    named = {str(named) for named in (path, *options.test_paths)}
     for name, file in input_files(path, options):
         try:
             with open(file, "rb") as raw:  # noqa: PTH123, as a Path would double the cost of a tiny file
-                for frame in split_file(raw, name, options):
+                found = split_file(raw, name, options)
+                if file not in named and "predictions" not in options.accept:
+                    found = _without_predictions(found)
+                for frame in found:
                     if (position := next(positions)) % options.stride == 0 or frame.layout == "unreadable":
-                        yield position, frame
+                        yield position, frame._replace(tested=True) if file in tested else frame
         except DAMAGE as error:
             raise MolmillError(f"{file}: cannot be read to its end ({error}); copy or download it again") from error
+
+
+def _without_predictions(found: Iterator[Frame]) -> Iterator[Frame]:
+    """A folder or a glob may hold what `predict` wrote there. Its values must not pass for labels."""
+    for frame in found:
+        if frame.record == 1 and MARK.search(frame.text):
+            cause = "molmill wrote this file of predictions; to read it, name it alone or set data.accept=[predictions]"
+            yield Frame(frame.source, 1, "unreadable", 0, cause)
+            return
+        yield frame
 
 
 def split_file(raw: IO[bytes], name: str, options: ReadOptions = DEFAULTS) -> Iterator[Frame]:
@@ -74,6 +110,9 @@ def parse_frame(frame: Frame, options: ReadOptions) -> tuple[Record, str]:
     if not record.name and frame.record == 1:
         record.name = stem(frame.source)
     record.tags[READ_FROM] = frame.where
+    record.tags.pop(READ_AS, None)
+    if frame.tested:
+        record.tags[READ_AS] = "test"
     return record, cause
 
 
@@ -108,11 +147,11 @@ def small_input(path: Path, options: ReadOptions) -> list[Numbered] | None:
     return None if more or (smiles and len(first) > SMALL_SMILES) else first
 
 
-def first_records(path: Path, options: ReadOptions, atoms: int = 200_000) -> Iterator[Record]:
-    """The records that parse, without labels or checks, until so many atoms have been seen."""
-    for _, frame in frames(path, options):
+def first_records(path: Path, options: ReadOptions, atoms: int = 200_000) -> Iterator[tuple[int, Record]]:
+    """The records that parse, with their positions but without labels or checks, until so many atoms are seen."""
+    for position, frame in frames(path, options):
         record, cause = parse_frame(frame, options)
         if not cause:
-            yield record
+            yield position, record
         if (atoms := atoms - max(10, frame.atoms)) < 0:
             return

@@ -7,13 +7,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePath
 
-from molmill.errors import MolmillError
-from molmill.formats.frames import frames
-from molmill.formats.joining import choose_key, identifier, plain
+from molmill.decisions import Decision
+from molmill.formats.identifiers import Key
+from molmill.formats.joining import choose_join
 from molmill.formats.options import ReadOptions
 from molmill.formats.spreadsheets import table_rows
 from molmill.formats.text import MISSING, as_number, state_text
-from molmill.record import READ_FROM, Record, RecordError
+from molmill.record import READ_AS, READ_FROM, Record, RecordError
 from molmill.structures import Structures
 
 LINE = "label_line"  # the tag that says where in the table a structure's labels stand
@@ -30,8 +30,8 @@ class Labels:
 
     file: str
     header: list[str]
-    key: int | None = None  # the column that names the structures; without one, row i belongs to record i
-    against: str = ""  # what of a structure that column holds: see `identifier`
+    key: Key | None  # the column that names the structures; without one, row i belongs to record i
+    decision: Decision  # why the table is joined in that way
     lines: array = field(default_factory=lambda: array("q"))
     numbers: dict[int, array] = field(default_factory=dict)  # by column; NaN where a cell has no number
     words: dict[int, dict[int, str]] = field(default_factory=dict)  # by column and row: the cells with other text
@@ -45,31 +45,28 @@ class Labels:
         """The table of the options, if they name one, checked against the input at `path`."""
         if not options.labels:
             return None
+        join = choose_join(path, replace(options, stride=1))
         rows = table_rows(options.labels)
-        labels = cls(PurePath(options.labels).name, next(rows)[1])
-        everything = replace(options, stride=1)
-        if options.join != "order":
-            labels.key, labels.against = choose_key(path, everything)
+        labels = cls(PurePath(options.labels).name, next(rows)[1], join.key, join.decision)
         for line, cells in rows:
             labels._add(line, cells)
-        if labels.key is None and (records := sum(1 for _ in frames(path, everything))) != len(labels.lines):
-            raise MolmillError(
-                f"{labels.file} has {len(labels.lines):,} rows for {records:,} structures, so they cannot be joined "
-                "by order; mend the table, or give it a column with the structures' names"
-            )
         return labels
 
     def _add(self, line: int, cells: list[str]) -> None:
         row = len(self.lines)
         self.lines.append(line)
         for column, cell in enumerate(cells):
-            if self.header[column] and column != self.key:
+            if self.header[column] and not (self.key and column == self.key.column):
                 value = as_number(cell)
                 self.numbers.setdefault(column, array("d")).append(math.nan if value is None else value)
                 self.counts[column] += value is not None
                 if value is None and cell.lower() not in MISSING:
                     self.words.setdefault(column, {})[row] = cell
-        if self.key is not None and (first := self.rows.setdefault(name := plain(cells[self.key]), row)) != row:
+        if self.key is None:
+            return
+        name = self.key.of_cell(cells[self.key.column])
+        first = self.rows.setdefault(name, row)
+        if first != row:
             self.repeats.append((name, row))
             if self._cells(first) != self._cells(row):
                 self.conflicts[name] = row
@@ -79,16 +76,17 @@ class Labels:
 
     def attach(self, record: Record, position: int) -> None:
         """Give a record its row's values, which replace fields of the same name, and the row's line as a tag."""
-        name = "" if self.key is None else identifier(record, self.against)
-        if (row := position if self.key is None else self.rows.get(name) if name else None) is None:
-            raise RecordError(f'{self.file} has no row whose {self.header[self.key or 0]} is "{name}"')
+        name = "" if self.key is None else self.key.of_record(record)
+        if self.key and not (name and name in self.rows):
+            raise RecordError(f'{self.file} has no row whose {self.join} is "{name}"')
+        row = self.rows[name] if self.key else position
         if name in self.conflicts:
             first, second = self.lines[row], self.lines[self.conflicts[name]]
             raise RecordError(f'{self.file} has duplicate rows for "{name}" that differ, in lines {first} and {second}')
         record.tags[LINE] = str(self.lines[row])
         for column, values in self.numbers.items():
             key, words = self.header[column], self.words.get(column, {})
-            if key.lower() in ("name", READ_FROM, LINE):  # a structure keeps its own
+            if key.lower() in ("name", READ_FROM, READ_AS, LINE):  # a structure keeps its own
                 continue
             for own in record.units, record.fields, record.tags:
                 own.pop(key, None)
@@ -113,7 +111,7 @@ class Labels:
 
     @property
     def join(self) -> str:
-        return "order" if self.key is None else self.header[self.key]
+        return "order" if self.key is None else self.header[self.key.column]
 
 
 def lines_used(structures: Structures) -> list[int]:

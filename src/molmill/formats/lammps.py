@@ -12,6 +12,7 @@ from molmill.formats.records import Frame, check_count
 from molmill.formats.text import columns, elements, integer, marker, number, numbers, pieces
 from molmill.record import Record, RecordError
 
+UNITLESS = "lammps without units"  # the layout of a frame whose file does not state them
 _START = marker("ITEM: TIMESTEP")
 _COUNT = re.compile(r"ITEM: NUMBER OF ATOMS\s+([0-9]{1,15})")
 _POSITIONS = [[f"{axis}{form}" for axis in "xyz"] for form in ("", "u", "s", "su")]
@@ -19,12 +20,21 @@ _VECTORS = {"forces": "f", "velocities": "v", "dipoles": "mu", "images": "i"}
 
 
 def split(stream: IO[bytes], source: str, options: ReadOptions) -> Iterator[Frame]:
+    """A dump states its units only with `dump_modify units yes`, and then only before its first frame."""
+    stated = ""
     for record, piece in enumerate(pieces(stream, _START)):
-        units = re.search(r"ITEM: UNITS\s+(\w+)", piece[:200])
-        if units and units[1] not in ("real", "metal") and options.length_unit == "angstrom":
-            raise RecordError(f"its lengths are in LAMMPS's {units[1]} units, not in Å; set data.length_unit")
+        if units := re.search(r"ITEM: UNITS\s+(\w+)", piece[:200]):
+            stated = units[1]
+        if stated not in ("", "real", "metal") and not options.length_unit:
+            raise RecordError(f"its lengths are in LAMMPS's {stated} units, not in Å; set data.length_unit")
         if record:
-            yield Frame(source, record, "lammps", int(count[1]) if (count := _COUNT.search(piece)) else 0, piece)
+            count = _COUNT.search(piece)
+            yield Frame(source, record, "lammps" if stated else UNITLESS, int(count[1]) if count else 0, piece)
+
+
+def parse_unitless(frame: Frame, record: Record, options: ReadOptions) -> None:
+    parse(frame, record, options)
+    record.unitless = not options.length_unit
 
 
 def parse(frame: Frame, record: Record, options: ReadOptions) -> None:

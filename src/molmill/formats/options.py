@@ -2,13 +2,14 @@
 
 import os
 from dataclasses import dataclass, field, fields
+from pathlib import Path
 from typing import Any
 
 from molmill.elements import NUMBERS
 from molmill.errors import MolmillError, suggestion
 from molmill.units import standard
 
-DOUBTS = ("flat", "no_hydrogens", "bond_lengths")
+DOUBTS = ("flat", "no_hydrogens", "bond_lengths", "predictions")
 
 
 @dataclass(frozen=True)
@@ -16,7 +17,8 @@ class ReadOptions:
     format: str | None = None  # for files whose names do not tell
     stride: int = 1  # take the first record and every so many after it
     types: list[str] | dict[int, str] = field(default_factory=dict)  # the element of each LAMMPS type, from 1
-    length_unit: str = "angstrom"  # of coordinates and cells
+    length_unit: str | None = None  # of coordinates and cells; the default is the format's
+    test: str | list[str] | None = None  # further inputs, which follow the first and are only tested
     smiles: str | None = None  # a table's column; the default is the one called smiles
     labels: str | None = None  # the path of a table
     join: str | None = None  # "order", or the column of `labels` that names the structures
@@ -29,7 +31,7 @@ class ReadOptions:
     def __post_init__(self) -> None:
         if type(self.stride) is not int or self.stride < 1:
             raise MolmillError(f"stride is a whole number from 1, not {self.stride!r}")
-        if standard(self.length_unit)[0] != "Å":
+        if self.length_unit and standard(self.length_unit)[0] != "Å":
             raise MolmillError(f'length_unit is angstrom, bohr or nm, not "{self.length_unit}"')
         if isinstance(self.accept, str) or isinstance(self.types, str):
             raise MolmillError("accept and types are lists, as in accept=['flat'] and types=['O', 'H']")
@@ -47,6 +49,10 @@ class ReadOptions:
         for key in set(given) - set(known):
             raise MolmillError(f'unknown reading option "{key}"{suggestion(key, known)}')
         return cls(**given | ({"labels": os.fspath(given["labels"])} if given.get("labels") else {}))
+
+    @property
+    def test_paths(self) -> list[Path]:
+        return [Path(path) for path in (self.test if isinstance(self.test, list) else [self.test]) if path]
 
     @property
     def type_symbols(self) -> dict[int, str]:

@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +18,15 @@ from molmill.formats.labels import Labels, leftover_notes, lines_used
 from molmill.formats.options import DEFAULTS, ReadOptions
 from molmill.formats.records import Numbered, Rejection
 from molmill.formats.table import KNOWN
-from molmill.record import READ_FROM, Record, RecordError
+from molmill.formats.xyz import qm9_index
+from molmill.record import Record, RecordError
 from molmill.structures import Structures
-from molmill.units import standard, with_units
+from molmill.units import give_units, standard
 
 __all__ = ["frames", "in_batches", "input_files", "parse_frames", "read"]
 
 BATCH_ATOMS = 32768
+PEEK = 2000  # records that are looked through for a field before any work starts
 
 
 def parse_frames(
@@ -50,15 +53,16 @@ def parse_frames(
         structures, found = _checked(sound(), options)
     causes |= {position: doubt.cause for position, doubt in found.items()}
     rejected = [
-        Rejection(position, records[position].tags[READ_FROM], cause, name=records[position].name)
-        for position, cause in sorted(causes.items())
+        Rejection(position, frame.where, causes[position], name=records[position].name, qm9_index=qm9_index(frame))
+        for position, frame in numbered
+        if position in causes
     ]
     kept = structures[~np.isin(structures.ids, list(found))] if found else structures
-    return with_units(kept, options.units), rejected
+    return kept, rejected
 
 
 def prepare(record: Record, position: int, options: ReadOptions, labels: Labels | None) -> str:
-    """Give a parsed record its labels, its fields' new names and lengths in Å. Returns the cause if that fails."""
+    """Give a parsed record its labels, its fields' names and units, and lengths in Å. Returns any cause of failure."""
     if labels:
         try:
             labels.attach(record, position)
@@ -69,20 +73,41 @@ def prepare(record: Record, position: int, options: ReadOptions, labels: Labels 
         for values in record.fields, record.atom_fields, record.tags, record.units:
             if old in values:
                 values[new] = values.pop(old)
-    if options.length_unit != "angstrom":
+    give_units(record, options.units)
+    if options.length_unit:
         factor = standard(options.length_unit)[1]
         record.positions, record.cell = record.positions * factor, np.multiply(record.cell, factor)
     return ""
+
+
+def check_stated_units(path: Path, options: ReadOptions, labels: Labels | None) -> None:
+    """data.units is for values that have no unit. If all have another one, the user expects what will not happen."""
+    unused, overruled = dict(options.units), {}
+    bare = replace(options, units={})
+    for position, frame in frames(path, options) if unused else ():
+        record, cause = parse_frame(frame, options)
+        if cause or prepare(record, position, bare, labels):
+            continue
+        for name in unused.keys() & {*record.fields, *record.atom_fields}:
+            if name in record.units and standard(unused[name]) != (record.units[name], 1):
+                overruled[name] = record.units[name]
+            else:
+                del unused[name]
+        if not unused.keys() & overruled.keys() and (not unused or position > PEEK):
+            return
+    for name in unused.keys() & overruled.keys():
+        raise MolmillError(f'data.units: the format already gives "{name}" a unit, and it is read in {overruled[name]}')
 
 
 def _checked(records: dict[int, Record], options: ReadOptions) -> tuple[Structures, dict[int, Doubt]]:
     """The records as a batch, and what is wrong with each, by position. A drawing's faults are those of a drawing."""
     structures, positions = Structures.from_records(list(records.values()), list(records)), list(records)
     impossible = faults(structures)
-    drawn = np.array([record.drawn for record in records.values()], bool)
     accepted = set(options.accept) - ({"no_hydrogens"} if options.add_hydrogens else set())
+    if options.length_unit and standard(options.length_unit)[1] == 1:  # the user says that they are Å
+        accepted.add("bond_lengths")
     found = {index: Doubt("impossible", cause) for index, cause in impossible.items()}
-    found |= doubts(structures, drawn, impossible, accepted)
+    found |= doubts(structures, list(records.values()), impossible, accepted)
     return structures, {positions[index]: doubt for index, doubt in found.items()}
 
 
@@ -93,6 +118,7 @@ def read(path: str | os.PathLike[str], *, skip_bad: bool = False, **options: Any
     """
     reading = ReadOptions.of(**options)
     labels, batches = Labels.load(Path(path), reading), []
+    check_stated_units(Path(path), reading, labels)
     for batch in in_batches(frames(Path(path), reading), lambda _: BATCH_ATOMS):
         structures, rejected = parse_frames(batch, reading, labels)
         if rejected and not skip_bad:

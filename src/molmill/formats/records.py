@@ -16,6 +16,7 @@ class Frame(NamedTuple):
     atoms: int  # as declared, or estimated: it decides only where batches are cut
     text: str
     known: Record | None = None  # what cutting has already parsed, as of a binary format
+    tested: bool = False  # its file is one of data.test
 
     @property
     def where(self) -> str:
@@ -31,6 +32,12 @@ class Rejection(NamedTuple):
     cause: str
     wanted: bool = False  # the study asked for it to be left out
     name: str = ""
+    qm9_index: int | None = None
+
+    @property
+    def number(self) -> int:
+        """How users count it, in rejected.csv and in data.exclude alike."""
+        return self.qm9_index or self.position + 1
 
 
 def check_count(atoms: int) -> None:

@@ -1,6 +1,7 @@
 """Find the structure files behind a path, and open each as a stream. An archive's names never reach the disk."""
 
 import bz2
+import fnmatch
 import glob
 import gzip
 import io
@@ -21,6 +22,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from molmill.errors import MolmillError
+from molmill.formats.own_output import RESULTS
 
 DECOMPRESSORS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _SHORT_FORMS = {".tgz": ".gz", ".tbz2": ".bz2", ".txz": ".xz"}
@@ -83,12 +85,23 @@ def find_files(path: Path, wanted: Wanted) -> list[tuple[str, str]]:
         if not glob.has_magic(pattern):
             raise MolmillError(f"{path}: no such file or folder")
     names = [name for name in glob.glob(pattern, root_dir=root, recursive=True) if _is_wanted(name, wanted)]  # noqa: PTH207
-    # A run's results often lie in its input's folder, and their shards are not more input.
+    # A run's results often lie in its input's folder, or are written into that folder itself. They are not more input.
     folders = {folder for parent in {name.rpartition("/")[0] for name in names} for folder in Path(parent, "_").parents}
-    results = tuple(f"{folder}/" for folder in folders - {Path()} if (root / folder / ".molmill").is_dir())
-    if pattern.startswith("**"):
-        names = [name for name in names if not name.startswith(results)]
+    runs = [folder for folder in folders if (root / folder / ".molmill").is_dir()]
+    own = tuple(f"{folder / entry}/" for folder in runs for entry in RESULTS if entry not in Path(pattern).parts)
+    names = [name for name in names if not f"{name}/".startswith(own)]
     return [(name, file) for name in sorted(names, key=_natural) if os.path.isfile(file := f"{root}/{name}")]  # noqa: PTH113
+
+
+def is_part_of(file: Path, source: Path) -> bool:
+    """Whether a folder or a glob would take in this file, or the files in this folder, which need not exist yet."""
+    if source.is_file() or source.is_dir():
+        return source.resolve() in file.resolve().parents
+    pattern = str(source.absolute()).replace("**/", "*")
+    paths = file.absolute(), file.absolute() / "part-000000.parquet"
+    return any(
+        fnmatch.fnmatchcase(str(path), pattern) and ("**" in str(source) or path.match(pattern)) for path in paths
+    )
 
 
 def members(raw: IO[bytes], name: str, wanted: Wanted) -> Iterator[tuple[IO[bytes], str]]:

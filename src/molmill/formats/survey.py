@@ -7,14 +7,17 @@ from pathlib import Path
 
 import numpy as np
 
-from molmill.chemistry.building import BUILT, without_embedding
+from molmill.chemistry.building import without_embedding
+from molmill.decisions import Decision
+from molmill.formats.findings import are_built, preparations
 from molmill.formats.frames import frames, in_batches
 from molmill.formats.labels import LINE, Labels, leftover_notes, lines_used
 from molmill.formats.options import DOUBTS, ReadOptions
-from molmill.formats.reading import BATCH_ATOMS, parse_frames
+from molmill.formats.reading import BATCH_ATOMS, check_stated_units, parse_frames
 from molmill.formats.records import Rejection
-from molmill.record import READ_FROM
+from molmill.record import READ_AS, READ_FROM
 from molmill.structures import Structures
+from molmill.units import common_units
 
 MAX_PROBLEMS = 20  # kinds; further ones are counted with the last
 
@@ -55,7 +58,11 @@ class Survey:
     vectors: set[str] = field(default_factory=set)
     problems: dict[str, Problem] = field(default_factory=dict)  # by their cause without its particulars
     notes: list[str] = field(default_factory=list)
-    join: str | None = None  # how the labels are joined
+    join: Decision | None = None  # how the labels are joined
+    key: str | None = None  # that as a value of data.join
+    units: dict[str, str] = field(default_factory=dict)
+    preparations: Counter[str] = field(default_factory=Counter)
+    sample: Structures = field(default_factory=lambda: Structures.concatenate([]))  # the first usable structures
     whole: bool = True
 
     def add(self, structures: Structures) -> None:
@@ -64,14 +71,17 @@ class Survey:
         self.largest = max(self.largest, int(structures.sizes.max(initial=0)))
         self.periodic += int(structures.periodic.sum())
         self.charged += int(np.count_nonzero(structures.charges))
-        self.from_smiles += sum(tag == BUILT for tag in structures.tags.get("geometry", ()))
+        self.from_smiles += int(are_built(structures).sum())
+        self.preparations += preparations(structures)
+        self.units = common_units([(self.units, self.properties), (structures.units, structures.valued_fields)])
         self.elements += Counter(dict(enumerate(np.bincount(structures.numbers).tolist())))
-        self.tags |= set(structures.tags) - {READ_FROM, LINE}
+        self.tags |= set(structures.tags) - {READ_FROM, READ_AS, LINE}
         self.vectors |= structures.vectors
         for per, columns in ("structure", structures.fields), ("atom", structures.atom_fields):
             for name, column in columns.items():
                 if len(values := column[~np.isnan(column)]):
-                    seen = self.properties.setdefault(name, Property(per, structures.units.get(name)))
+                    seen = self.properties.setdefault(name, Property(per))
+                    seen.unit = self.units.get(name)
                     if seen.per == per:
                         seen.count += len(values)
                         seen.minimum, seen.maximum = min(seen.minimum, values.min()), max(seen.maximum, values.max())
@@ -90,21 +100,26 @@ class Survey:
 def survey(path: Path, options: ReadOptions, enough_atoms: float = np.inf) -> Survey:
     """Read the input, or its start. Geometries are not built, so a SMILES that cannot be embedded goes unnoticed."""
     found, labels, lines = Survey(), Labels.load(path, options), []
+    check_stated_units(path, options, labels)
+    declared = 0  # atoms, as the frames state them
     lenient = replace(options, accept=list(DOUBTS), add_hydrogens=False)
-    for batch in in_batches(frames(path, options), lambda _: 4 * BATCH_ATOMS):
-        if found.atoms > enough_atoms:
+    for batch in in_batches(frames(path, options), lambda _: int(min(4 * BATCH_ATOMS, enough_atoms))):
+        if declared >= enough_atoms:
             found.whole = False
             break
+        declared += sum(max(1, frame.atoms) for _, frame in batch)
         usable, rejected = parse_frames(batch, options, labels, without_embedding)
         positions = {rejection.position for rejection in rejected}
         doubted, _ = parse_frames([item for item in batch if item[0] in positions], lenient, labels, without_embedding)
         found.records, found.usable = found.records + len(batch), found.usable + len(usable)
+        if not len(found.sample):
+            found.sample = usable
         for structures in usable, doubted:
             found.add(structures)
             lines += lines_used(structures) if labels else []
         for rejection in rejected:
             found.reject(rejection)
     if labels:
-        found.join = labels.join
+        found.join, found.key = labels.decision, labels.join
         found.notes = leftover_notes(labels.file, labels.leftovers(lines, found.whole and options.stride == 1))
     return found

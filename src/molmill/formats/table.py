@@ -30,7 +30,12 @@ FORMATS = {
     "cif": Format((".cif",), cif.split, {"cif": cif.parse}),
     "db": Format((".db",), binary.split_database, {"decoded": binary.parse}),
     "traj": Format((".traj",), binary.split_trajectory, {}),
-    "lammps": Format((".lammpstrj", ".dump", ".lammpsdump"), lammps.split, {"lammps": lammps.parse}, r"dump\."),
+    "lammps": Format(
+        (".lammpstrj", ".dump", ".lammpsdump"),
+        lammps.split,
+        {"lammps": lammps.parse, lammps.UNITLESS: lammps.parse_unitless},
+        r"dump\.",
+    ),
     "vasp": Format((".vasp", ".poscar", ".xdatcar"), vasp.split, {"vasp": vasp.parse}, "XDATCAR|POSCAR|CONTCAR"),
     "shards": Format((), binary.split_shard, {}),
     "smi": Format((".smi", ".smiles"), smiles.split_list, {"smiles": smiles.parse}),

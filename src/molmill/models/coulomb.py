@@ -23,6 +23,7 @@ from molmill.models.coulomb_inputs import Binariser
 from molmill.models.coulomb_targets import composition
 from molmill.models.kinds import Estimates
 from molmill.structures import Structures
+from molmill.targets import Target
 from molmill.training.batches import Batches
 from molmill.training.examples import Examples
 from molmill.training.loop import Session, train
@@ -128,10 +129,12 @@ def fit(
     seed: int = 0,
     epochs: int | None = None,
     steps: int | None = None,
+    squared: Sequence[str] = (),
 ) -> CoulombNetwork:
     """Train on plain, zero-padded, flattened matrices. Every rank of the session's team gets the same network.
 
-    The length is `steps`, or else `epochs`, or else the recipe's default for this much data.
+    The length is `steps`, or else `epochs`, or else the recipe's default for this much data. The fast recipe learns
+    the `squared` targets by their squared error: an L1 loss would learn only the value that they mostly have.
     """
     size = math.isqrt(examples.width)
     if recipe not in RECIPES:
@@ -148,7 +151,8 @@ def fit(
         steps = method.default_steps(len(examples), batches.per_epoch) if epochs is None else epochs * batches.per_epoch
     if steps < 1:
         raise MolmillError("training takes at least one epoch or step")
-    learner = method.Fit(examples, targets, batches, session.team, seed, steps)
+    options = {"squared": squared} if recipe == "fast" else {}
+    learner = method.Fit(examples, targets, batches, session.team, seed, steps, **options)
     history = train(learner, session, steps, batches.per_epoch, repr(("coulomb", recipe, seed, list(targets))))
     weights, biases = (tuple(tensor.detach().cpu() for tensor in part) for part in learner.result())
     # Opposite pairs cancel the part of the noise's effect that is linear.
@@ -182,8 +186,12 @@ class Member:
         return 1
 
 
-def members(sizes: np.ndarray, about: dict[str, Any], settings: dict[str, Any], seed: int) -> list[Member]:
-    return [Member(about["targets"], {"seed": seed} | {key: settings[key] for key in ("recipe", "epochs", "steps")})]
+def members(
+    sizes: np.ndarray, about: dict[str, Any], decided: Sequence[Target], settings: dict[str, Any], seed: int
+) -> list[Member]:
+    options = {key: settings[key] for key in ("recipe", "epochs", "steps")}
+    squared = [target.name for target in decided if target.usual_value is not None]
+    return [Member(about["targets"], {**options, "seed": seed, "squared": squared})]
 
 
 def warm(structures: Structures) -> None:

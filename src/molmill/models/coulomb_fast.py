@@ -45,8 +45,16 @@ class Fit:
     """The recipe as a learner for the training loop."""
 
     def __init__(
-        self, examples: Examples, targets: Sequence[str], batches: Batches, team: Team, seed: int, steps: int
+        self,
+        examples: Examples,
+        targets: Sequence[str],
+        batches: Batches,
+        team: Team,
+        seed: int,
+        steps: int,
+        squared: Sequence[str] = (),
     ) -> None:
+        self.is_squared = torch.tensor([target in squared for target in targets], device=team.device)
         self.batches, self.team, self.seed, self.steps = batches, team, seed, steps
         self.baseline = fit_baseline(examples, targets)
         self.spread = np.maximum(residuals(examples, self.baseline).spread, np.finfo(np.float64).tiny)
@@ -70,6 +78,7 @@ class Fit:
         inputs = self.binariser.present({step: rows}, team, self.seed) @ self.whitening
         outputs = activations(inputs, self.weights, self.biases, team.fast_bf16)[-1]
         errors = (outputs - wanted.nan_to_num()).abs() * ~wanted.isnan()
+        errors = torch.where(self.is_squared, errors.square(), errors)
         loss = errors.sum() / max(1, int(np.count_nonzero(~np.isnan(rows.targets))))
         gradients, loss = list(torch.autograd.grad(loss, self.parameters)), loss.detach()
         team.add_up([loss, *gradients])

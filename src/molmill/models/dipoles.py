@@ -6,16 +6,9 @@ from molmill.structures import Structures
 from molmill.units import DEBYE_PER_E_ANGSTROM
 
 
-def from_centre(structures: Structures) -> np.ndarray:
-    """(atoms, 3) positions about each structure's centre of nuclear charge, which matters for an ion's dipole."""
-    numbers, total = structures.numbers.astype(float), structures.sum_by_structure
-    centres = np.column_stack([total(numbers * axis) for axis in structures.positions.T]) / total(numbers)[:, None]
-    return structures.positions - centres[structures.owners]
-
-
 def dipole_vectors(structures: Structures, charges: np.ndarray) -> np.ndarray:
     """(structures, 3) sums of q r, in e Å. A periodic structure gets NaN."""
-    moments = np.column_stack([structures.sum_by_structure(charges * axis) for axis in from_centre(structures).T])
+    moments = np.column_stack([structures.sum_by_structure(charges * axis) for axis in structures.centred_positions.T])
     return np.where(structures.periodic[:, None], np.nan, moments)
 
 

@@ -3,9 +3,13 @@
 A structure is broken into facts: its charge and size, its atoms' coordinations, its bond lengths, close contacts and
 bond angles. Each fact is one integer, whose high bits say what it is about and whose low bits hold its value. The
 domain is the sorted set of the training facts, so it is small, and the domains of shards merge by union.
+
+With many elements, an ordinary structure often has an angle or a pair of them that training happened to lack. The
+calibration structures show which kinds of fact raise such false alarms, and those kinds are dropped from the domain.
+The coarser ones remain: how close each element comes to another atom, and how densely a cell is filled.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,19 +18,28 @@ from molmill.descriptors.bonds import STRETCH
 from molmill.descriptors.neighbours import Neighbours, find_neighbours
 from molmill.elements import RADII, SYMBOLS
 from molmill.structures import Structures
+from molmill.training.similarity import EMPTY
 
 CONTACT = 1.5  # of the covalent radii's sum: so a bond that is stretched by 30% is still a fact
 MOST_BONDS = 6  # of an atom whose angles are facts; a metal's would be many and say little
 LENGTH_STEP, LENGTH_SLACK = 0.01, 6  # Å, and the steps by which a length may differ from the nearest one seen
 ANGLE_SLACK = 8  # degrees
 SIZE_STEPS, SIZE_SLACK = 16, 6  # to a doubling of the atoms, so 30% may be added or taken
+APPROACH_STEP, APPROACH_SLACK = 0.01, 10  # of the covalent radii's sum
+PACKING_STEPS, PACKING_SLACK = 32, 6  # to a doubling of the volume for each atom, so 14% may be added or taken
+# The share of the calibration structures that the fine kinds of fact may flag, in molecules and in periodic data. A
+# new angle in a molecule is new chemistry; crystals hold almost any combination of elements.
+FALSE_ALARMS = {False: 0.1, True: 0.015}
+_STATE, _COORDINATION, _ANGLE, _LENGTH, _SIZE, _APPROACH, _PACKING = range(7)
+_SLACKS = np.array([0, 0, ANGLE_SLACK, LENGTH_SLACK, SIZE_SLACK, APPROACH_SLACK, PACKING_SLACK])
+_FINE = (_COORDINATION, _ANGLE, _LENGTH)
 _VALUE_BITS = 12
+_KIND_SHIFT = 40 + _VALUE_BITS
 
 
 class _Facts(NamedTuple):
     owners: np.ndarray
     keys: np.ndarray
-    slack: int
     describe: Callable[[int], str]
     show: Callable[[int], str] = str  # a value
 
@@ -39,20 +52,56 @@ def reach(structures: Structures) -> float:
     return 2 * CONTACT * float(RADII[structures.numbers].max(initial=0.3))
 
 
+def facts_by_structure(structures: Structures) -> dict[str, np.ndarray]:
+    """What `without_false_alarms` needs of some calibration structures."""
+    pairs = np.hstack([[structures.ids[facts.owners], facts.keys] for facts in _facts(structures)])
+    return {"facts": np.unique(pairs, axis=1), "periodic": structures.periodic}
+
+
+def without_false_alarms(domain: np.ndarray, calibration: Sequence[Mapping[str, np.ndarray]]) -> np.ndarray:
+    """Keep the fine kinds of fact, the quietest first, for as long as they flag few of these ordinary structures."""
+    ids, keys = np.hstack([part["facts"] for part in calibration])
+    periodic = np.concatenate([part["periodic"] for part in calibration])
+    allowed = max(1, FALSE_ALARMS[bool(periodic.mean() > 0.5)] * len(periodic))
+    is_new = _is_new(keys, _nearest(keys, domain))
+    alarms = {kind: set(ids[is_new & (keys >> _KIND_SHIFT == kind)].tolist()) for kind in _FINE}
+    flagged: set[int] = set()
+    for kind in sorted(_FINE, key=lambda kind: len(alarms[kind])):
+        if len(flagged | alarms[kind]) <= allowed:
+            flagged |= alarms[kind]
+        else:
+            domain = domain[domain >> _KIND_SHIFT != kind]
+    return domain
+
+
 def novelties(structures: Structures, domain: np.ndarray) -> dict[int, str]:
-    """The first thing that is unlike the domain, for each structure that has one, by its index in the batch."""
+    """The first thing that is unlike the domain, for each structure that has one, by its index in the batch.
+
+    A kind of fact that the domain has none of is not checked.
+    """
     reasons: dict[int, str] = {}
+    starts = np.searchsorted(domain, np.arange(len(_SLACKS) + 1) << _KIND_SHIFT)
     for facts in _facts(structures):
-        above = np.searchsorted(domain, facts.keys)
-        sides = domain[np.maximum(above - 1, 0)], domain[np.minimum(above, len(domain) - 1)]
-        nearest = np.where(np.abs(sides[0] - facts.keys) < np.abs(sides[1] - facts.keys), *sides)
-        strange = np.flatnonzero(np.abs(nearest - facts.keys) > facts.slack)
+        if not len(facts.keys) or starts[kind := facts.keys[0] >> _KIND_SHIFT] == starts[kind + 1]:
+            continue
+        nearest = _nearest(facts.keys, domain)
+        strange = np.flatnonzero(_is_new(facts.keys, nearest))
         for row in strange[np.unique(facts.owners[strange], return_index=True)[1]] if len(strange) else ():
             (topic, value), (seen, other) = (divmod(int(key[row]), 1 << _VALUE_BITS) for key in (facts.keys, nearest))
             compared = f"is {facts.show(value)}; the nearest in training is {facts.show(other)}"
             ending = compared if topic == seen else "does not occur in training"
             reasons.setdefault(int(facts.owners[row]), f"{facts.describe(row)} {ending}")
     return reasons
+
+
+def _nearest(keys: np.ndarray, domain: np.ndarray) -> np.ndarray:
+    above = np.searchsorted(domain, keys)
+    lower, upper = domain[np.maximum(above - 1, 0)], domain[np.minimum(above, len(domain) - 1)]
+    return np.where(np.abs(lower - keys) < np.abs(upper - keys), lower, upper)
+
+
+def _is_new(keys: np.ndarray, nearest: np.ndarray) -> np.ndarray:
+    return np.abs(nearest - keys) > _SLACKS[keys >> _KIND_SHIFT]
 
 
 def _keys(kind: int, value: np.ndarray | int, *traits: np.ndarray) -> np.ndarray:
@@ -70,7 +119,7 @@ def _facts(s: Structures) -> Iterator[_Facts]:
         kind = "a periodic structure" if periodic[row] else "a molecule"
         return f"{kind} of charge {s.charges[row]:g} and multiplicity {unpaired[row] + 1}"
 
-    yield _Facts(everyone, _keys(0, 0, periodic, np.rint(s.charges).clip(-128) + 128, unpaired), 0, state)
+    yield _Facts(everyone, _keys(_STATE, 0, periodic, np.rint(s.charges).clip(-128) + 128, unpaired), state)
 
     near = find_neighbours(s, reach(s))
     radii, centres, lengths, owners = RADII[s.numbers], near.centres, near.distances, s.owners
@@ -84,7 +133,7 @@ def _facts(s: Structures) -> Iterator[_Facts]:
     def coordination(index: int) -> str:
         return f"an atom like {atom(index)}, with {bonds[index]} bonds,"
 
-    yield _Facts(owners, _keys(1, 0, s.numbers, bonds), 0, coordination)
+    yield _Facts(owners, _keys(_COORDINATION, 0, s.numbers, bonds), coordination)
 
     first, second = _angles(near, np.flatnonzero(bonded & (bonds[centres] <= MOST_BONDS)))
     apex, left, right = centres[first], near.atoms[first], near.atoms[second]
@@ -92,8 +141,7 @@ def _facts(s: Structures) -> Iterator[_Facts]:
     ends = np.minimum(s.numbers[left], s.numbers[right]), np.maximum(s.numbers[left], s.numbers[right])
     yield _Facts(
         owners[apex],
-        _keys(2, np.degrees(np.arccos(cosines.clip(-1, 1))), s.numbers[apex], bonds[apex], *ends),
-        ANGLE_SLACK,
+        _keys(_ANGLE, np.degrees(np.arccos(cosines.clip(-1, 1))), s.numbers[apex], bonds[apex], *ends),
         lambda row: f"the angle {atom(left[row])}-{atom(apex[row])}-{atom(right[row])}",
         "{}°".format,
     )
@@ -105,17 +153,33 @@ def _facts(s: Structures) -> Iterator[_Facts]:
     one, other = centres[close], near.atoms[close]
     yield _Facts(
         owners[one],
-        _keys(3, lengths[close] / LENGTH_STEP, s.numbers[one], bonds[one], s.numbers[other], bonds[other]),
-        LENGTH_SLACK,
+        _keys(_LENGTH, lengths[close] / LENGTH_STEP, s.numbers[one], bonds[one], s.numbers[other], bonds[other]),
         lambda row: f"the {'bond' if bonded[close[row]] else 'contact'} {atom(one[row])}-{atom(other[row])}",
         lambda steps: f"{steps * LENGTH_STEP:.2f} Å",
     )
     yield _Facts(
         everyone,
-        _keys(4, SIZE_STEPS * np.log2(np.where(periodic, 1, s.sizes.clip(1))), periodic),
-        SIZE_SLACK,
+        _keys(_SIZE, SIZE_STEPS * np.log2(np.where(periodic, 1, s.sizes.clip(1))), periodic),
         lambda _: "its size",
         lambda steps: f"about {2 ** (steps / SIZE_STEPS):.0f} atoms",
+    )
+
+    approach = np.full(len(s.numbers), CONTACT)
+    np.minimum.at(approach, centres, strain)
+    yield _Facts(
+        owners,
+        _keys(_APPROACH, approach / APPROACH_STEP, s.numbers),
+        lambda index: f"the distance from {atom(index)} to its nearest neighbour",
+        lambda steps: f"{'over ' * (steps * APPROACH_STEP >= CONTACT)}{steps * APPROACH_STEP:.2f} bond lengths",
+    )
+    # A box that is mostly vacuum, as around a molecule or above a slab, counts as having EMPTY Å³ for each atom.
+    cells = np.flatnonzero(s.pbc.all(axis=1))
+    volumes = (np.abs(np.linalg.det(s.cells[cells])) / s.sizes[cells]).clip(1, EMPTY)
+    yield _Facts(
+        cells,
+        _keys(_PACKING, PACKING_STEPS * np.log2(volumes), periodic[cells]),
+        lambda _: "its volume for each atom",
+        lambda steps: f"about {2 ** (steps / PACKING_STEPS):.3g} Å³",
     )
 
 

@@ -27,6 +27,7 @@ class Intervals:
     scales: np.ndarray  # (targets, elements), NaN for a target with too few labels
     thirds: np.ndarray  # (targets, 2) the half-widths that cut the calibration values into thirds
     widest: np.ndarray  # (1,) the `looseness` above which a structure is flagged
+    caps: np.ndarray  # (targets,) the largest half-width, or infinity
 
     @classmethod
     def fit(
@@ -35,8 +36,13 @@ class Intervals:
         doubts: Sequence[np.ndarray],
         owners: Sequence[np.ndarray],
         elements: Sequence[np.ndarray],
+        rare: Sequence[np.ndarray] = (),
     ) -> "Intervals":
-        """For each target, its rows' absolute errors (NaN without a label), doubts, structures and atomic numbers."""
+        """For each target, its rows' absolute errors (NaN without a label), doubts, structures and atomic numbers.
+
+        `rare` marks the rows that differ from the value which a target mostly has. The intervals hold those as well,
+        or they could hold nine values in ten by holding nothing but zeros.
+        """
         floors = np.array([0.05 * part.mean(axis=0) + 1e-30 for part in doubts])
         logs = [np.log(part + floor) for part, floor in zip(doubts, floors, strict=True)]
         known = [
@@ -45,21 +51,36 @@ class Intervals:
         ]
         powers = _powers([(e, part) for e, part, _ in known if len(e) >= FEWEST], floors.shape[1])
         scales = np.array([_scales(e - part @ powers, z) for e, part, z in known])
-        widths = [own[z] * np.exp(part @ powers) for own, z, part in zip(scales, elements, logs, strict=True)]
+        caps = np.full(len(errors), np.inf)
+        for index, rows in enumerate(rare):
+            if rows.any():
+                scores = np.log(errors[index][rows] + 1e-30) - logs[index][rows] @ powers
+                score = _conformal(scores, LEVEL) if len(scores) >= FEWEST else scores.max()
+                scales[index] = np.maximum(scales[index], np.exp(score))
+                # That scale is set by values which the model was sure were usual, and is far too large for the rest.
+                caps[index] = max(np.nanmax(errors[index]), 1e-30)
+        widths = [
+            np.minimum(own[z] * np.exp(part @ powers), cap)
+            for own, z, part, cap in zip(scales, elements, logs, caps, strict=True)
+        ]
         thirds = np.array([np.quantile(part, [1 / 3, 2 / 3]) for part in widths])
         loose = looseness(widths, owners, thirds, 1 + max(int(rows.max()) for rows in owners))
-        return cls(powers, floors, scales, thirds, np.array([_conformal(loose, 1 - FLAGGED)]))
+        return cls(powers, floors, scales, thirds, np.array([_conformal(loose, 1 - FLAGGED)]), caps)
 
     @classmethod
     def restore(cls, state: Mapping[str, np.ndarray]) -> "Intervals | None":
         arrays = {key.removeprefix("intervals/"): state[key] for key in state if key.startswith("intervals/")}
-        return cls(**arrays) if arrays else None
+        if not arrays:
+            return None
+        arrays.setdefault("caps", np.full(len(arrays["scales"]), np.inf))  # model format 1 has none
+        return cls(**arrays)
 
     def state(self) -> dict[str, np.ndarray]:
         return {f"intervals/{name}": values for name, values in vars(self).items()}
 
     def half_widths(self, target: int, doubts: np.ndarray, elements: np.ndarray) -> np.ndarray:
-        return self.scales[target, elements] * ((doubts + self.floors[target]) ** self.powers).prod(axis=1)
+        widths = self.scales[target, elements] * ((doubts + self.floors[target]) ** self.powers).prod(axis=1)
+        return np.minimum(widths, self.caps[target])
 
 
 def looseness(widths: Sequence[np.ndarray], owners: Sequence[np.ndarray], thirds: np.ndarray, count: int) -> np.ndarray:

@@ -10,6 +10,7 @@ import numpy as np
 from molmill.errors import MolmillError, suggestion
 from molmill.record import READ_FROM
 from molmill.structures import Structures
+from molmill.units import MIXED
 
 
 class Estimates(NamedTuple):
@@ -86,6 +87,14 @@ def refuse_word(target: str, tags: Mapping[str, str]) -> None:
     if word := tags.get(target):
         raise MolmillError(
             f'{tags[READ_FROM]}: its {target} is "{word[:40]}", not a number; write one, or nothing if it is not known'
+        )
+
+
+def refuse_mixed_units(target: str, units: Mapping[str, str]) -> None:
+    if units.get(target) == MIXED:
+        raise MolmillError(
+            f'some files state a unit for "{target}", and others state none or another. Give the unit of those '
+            f"that state none, as in data.units={{{target}: hartree}}"
         )
 
 

@@ -8,25 +8,28 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from molmill.chemistry.building import BUILT
-from molmill.chemistry.calculations import gaff_geometries
 from molmill.descriptors.neighbours import too_crowded
 from molmill.elements import SYMBOLS
 from molmill.errors import MolmillError
+from molmill.formats.findings import are_built
 from molmill.models import domain
 from molmill.models.intervals import Intervals, looseness
 from molmill.models.kinds import KINDS
+from molmill.models.preparing import DISTORTION, in_geometry, with_later_causes
 from molmill.storage.arrays import read_arrays, write_arrays
 from molmill.structures import Structures, StructuresLike, as_structures
+from molmill.targets import Target
+from molmill.training.similarity import formula_keys
 
 T = TypeVar("T")
 
-FORMAT = 1
+FORMAT = 2
 FLAG_ATOMS = 16384  # checked against the domain at once
 _NO_SMILES = (
-    "it is a SMILES, and the model learned from its data's own geometries. Give 3D coordinates from the same method, "
-    "or train with geometry: gaff"
+    "its geometry is built from a SMILES or from bonds, and the model learned from its data's own geometries. "
+    "Give 3D coordinates from the same method, or train with geometry: mmff"
 )
+_OTHER_ATOMS = "it is a salt or solvate, whose parent has other atoms than those to predict for; give the parent alone"
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,11 +56,13 @@ class Model:
         self.charges: tuple[str, ...] = tuple(about["charges"])
         self.units: dict[str, str] = about["units"]
         self.elements: tuple[str, ...] = tuple(SYMBOLS[number] for number in about["numbers"])
-        self.geometry: str = about["geometry"]
+        is_built = about["geometry"] == "input" and about["from_smiles"]
+        self.geometry: str = "mmff" if is_built else about["geometry"]
+        self.decided = {target["name"]: Target(**target) for target in about["decided"]}
         self.intervals, self._domain = Intervals.restore(state), state.get("domain")
         own = {key: array for key, array in state.items() if key.partition("/")[0] not in ("intervals", "domain")}
         self.predictor = KINDS[self.kind].restore(own, about)
-        self._numbers, self._from_smiles = about["numbers"], about["from_smiles"]
+        self._numbers, self._keeps_distorted = about["numbers"], about["keeps_distorted"]
 
     def predict(self, structures: StructuresLike) -> dict[str, np.ndarray]:
         """Each target's values: one an atom, end to end, or one a structure. A refused structure is an error."""
@@ -76,20 +81,38 @@ class Model:
             else np.nan * values[target]
             for index, target in enumerate(self.targets)
         ]
-        flags = np.full(len(structures), "", object)
-        if self.intervals:
-            loose = looseness(widths, self.owners(structures), self.intervals.thirds, len(structures))
-            for index in np.flatnonzero(loose > self.intervals.widest).tolist():
-                flags[index] = f"the model is unsure: its intervals are {loose[index]:.1f} times as wide as usual"
-        if self._domain is not None:
-            for batch, first in structures.batches(FLAG_ATOMS):
-                for index, reason in domain.novelties(batch, self._domain).items():
-                    flags[np.searchsorted(structures.offsets, first) + index] = reason
+        flags = self._flags(structures, widths)
+        widths = [
+            width * target.widening(structures) for width, target in zip(widths, self.decided.values(), strict=True)
+        ]
         lower, upper = (
             {target: values[target] + side * width for target, width in zip(self.targets, widths, strict=True)}
             for side in (-1, 1)
         )
         return Assessment(structures, values, lower, upper, flags)
+
+    def _flags(self, structures: Structures, widths: list[np.ndarray]) -> np.ndarray:
+        """Each structure's gravest reason: a later one here replaces an earlier one."""
+        reasons: dict[int, str] = {}
+        if self.intervals:
+            loose = looseness(widths, self.owners(structures), self.intervals.thirds, len(structures))
+            for index in np.flatnonzero(loose > self.intervals.widest).tolist():
+                reasons[index] = f"the model is unsure: its intervals are {loose[index]:.1f} times as wide as usual"
+        for target in reversed(self.decided.values()):
+            reasons |= target.beyond_training(structures, self._numbers)
+        if self._domain is not None:
+            for batch, first_atom in structures.batches(FLAG_ATOMS):
+                first = int(np.searchsorted(structures.offsets, first_atom))
+                reasons |= {first + index: reason for index, reason in domain.novelties(batch, self._domain).items()}
+        if self.geometry == "gaff":
+            reasons |= {index: reason for index, reason in enumerate(structures.tags.get(DISTORTION, ())) if reason}
+        flags = np.full(len(structures), "", object)
+        flags[list(reasons)] = list(reasons.values())
+        return flags
+
+    def trivial_values(self, structures: Structures, target: str) -> np.ndarray:
+        """What the trivial baseline predicts, which the model's errors stand beside."""
+        return self.decided[target].trivial_values(structures, self._numbers)
 
     def owners(self, structures: Structures) -> list[np.ndarray]:
         """For each target, the index of each value's structure."""
@@ -99,25 +122,25 @@ class Model:
         return (structures.atom_fields if target in self.atom_targets else structures.fields)[target]
 
     def refusals(self, structures: Structures) -> dict[int, str]:
-        """Why a structure cannot be predicted, by its index in the batch."""
+        """Why a structure that is in the model's geometry cannot be predicted, by its index in the batch."""
         causes = too_crowded(structures, domain.reach) | self.predictor.refusals(structures)
         owners = structures.owners
         for atom in np.flatnonzero(~np.isin(structures.numbers, self._numbers)):
             unseen = SYMBOLS[structures.numbers[atom]]
             causes[int(owners[atom])] = f"it has {unseen}, and the model saw only {', '.join(self.elements)}"
-        if self.geometry == "input" and not self._from_smiles:
-            causes |= dict.fromkeys(np.flatnonzero(_embedded(structures)).tolist(), _NO_SMILES)
+        if self.geometry == "input":
+            causes |= dict.fromkeys(np.flatnonzero(are_built(structures)).tolist(), _NO_SMILES)
         return dict(sorted(causes.items()))
 
     def prepare(self, structures: Structures) -> tuple[Structures, dict[int, str]]:
-        """The structures that can be predicted, relaxed if the training ones were, and the cause for each other one."""
-        causes = self.refusals(structures)
-        kept = structures.without(causes)
-        if self.geometry == "gaff" or (self._from_smiles and not _embedded(kept).all()):
-            places = np.setdiff1d(np.arange(len(structures)), list(causes))
-            kept, failures = gaff_geometries(kept)
-            causes |= {int(places[index]): cause for index, cause in failures.items()}
-        return kept, dict(sorted(causes.items()))
+        """The structures that can be predicted, in the geometry of the training ones, and the cause for each other."""
+        relaxed, causes = in_geometry(structures, self.geometry, self._keeps_distorted)
+        refused = self.refusals(relaxed)
+        if self.atom_targets and self.geometry == "mmff":
+            read = structures.without(causes)
+            is_changed = formula_keys(read) != formula_keys(relaxed)
+            refused |= dict.fromkeys(np.flatnonzero(is_changed).tolist(), _OTHER_ATOMS)
+        return relaxed.without(refused), with_later_causes(causes, refused, len(structures))
 
     def _all_prepared(self, structures: StructuresLike) -> Structures:
         batch = as_structures(structures)
@@ -139,10 +162,6 @@ def warm(kind: str, structures: Structures) -> None:
 def row_elements(structures: Structures, per_atom: bool) -> np.ndarray:
     """The atomic number of each value's atom, or 0 for a value of a whole structure."""
     return structures.numbers if per_atom else np.zeros(len(structures), np.uint8)
-
-
-def _embedded(structures: Structures) -> np.ndarray:
-    return structures.tags.get("geometry", np.full(len(structures), "")) == BUILT
 
 
 def save_model(path: Path, state: Mapping[str, np.ndarray], about: dict[str, Any]) -> None:
@@ -167,8 +186,17 @@ def _opened(path: str | os.PathLike[str], build: Callable[[dict[str, np.ndarray]
         state, about = read_arrays(content)
         if about["model_format"] > FORMAT or about["kind"] not in KINDS:
             raise MolmillError("it was written by a newer molmill; upgrade to open it")
-        return build(state, about)
+        return build(state, _from_format_1(about) if about["model_format"] == 1 else about)
     except MolmillError as error:
         raise MolmillError(f"{path}: {error}") from None
     except (OSError, KeyError, ValueError, IndexError, TypeError, RuntimeError) as error:
         raise MolmillError(f"{path}: not a molmill model, or a damaged one ({error})") from error
+
+
+def _from_format_1(about: dict[str, Any]) -> dict[str, Any]:
+    """Its SMILES were relaxed with GAFF, whatever that did to them, and it has no record of its training labels."""
+    return about | {
+        "geometry": "gaff" if about["from_smiles"] else about["geometry"],
+        "keeps_distorted": True,
+        "decided": [{"name": name, "per_atom": name in about["atom_targets"]} for name in about["targets"]],
+    }

@@ -14,7 +14,7 @@ from molmill.elements import SYMBOLS
 from molmill.report import figures, numbers
 from molmill.report.parity import Density
 
-PACKAGES = ("molmill", "numpy", "numba", "torch", "openbabel", "ase", "pyarrow", "h5py", "mpi4py", "snakemake")
+PACKAGES = ("molmill", "numpy", "numba", "torch", "rdkit", "openbabel", "ase", "pyarrow", "h5py", "mpi4py", "snakemake")
 MAX_PANELS = 24  # in one picture
 
 
@@ -73,6 +73,7 @@ def model_section(
         "about": facts["about"],
         "source": reference.get("source"),
         "rows": rows,
+        "verdicts": facts["verdicts"],
         "totals": totals,
         "trust": [
             {**row, **{subset["group"]: subset for subset in facts["trust"] if subset["target"] == row["target"]}}

@@ -37,9 +37,12 @@ def calibrated(
         if len(held):
             model = restore(fit)
             held = held.without(model.refusals(held))
+            arrays |= domain.facts_by_structure(held)
             values, doubts = model.predictor.predict(held)
             for index, (name, owners) in enumerate(zip(targets, model.owners(held), strict=True)):
-                errors = np.abs(values[name] - model.labels(held, name))
+                labels, usual = model.labels(held, name), model.decided[name].usual_value
+                errors = np.abs(values[name] - labels) / model.decided[name].widening(held)
+                arrays[f"rare/{index}"] = (labels != usual) & ~np.isnan(labels) & (usual is not None)
                 arrays |= {f"errors/{index}": errors, f"doubts/{index}": doubts[name], f"ids/{index}": held.ids[owners]}
                 arrays[f"elements/{index}"] = row_elements(held, name in model.atom_targets)
         write_arrays(path, arrays, {})
@@ -73,11 +76,12 @@ def _join(payload: tuple[Sequence[Receipt], int], path: Path) -> Facts:
         parts += [arrays] if arrays and len(arrays["ids/0"]) else []
     state = {"domain": known}
     if parts:
-        errors, doubts, ids, elements = (
+        state["domain"] = domain.without_false_alarms(known, parts)
+        errors, doubts, ids, elements, rare = (
             [np.concatenate([part[f"{name}/{index}"] for part in parts]) for index in range(payload[1])]
-            for name in ("errors", "doubts", "ids", "elements")
+            for name in ("errors", "doubts", "ids", "elements", "rare")
         )
         owners = [np.unique(rows, return_inverse=True)[1] for rows in ids]
-        state |= Intervals.fit(errors, doubts, owners, elements).state()
+        state |= Intervals.fit(errors, doubts, owners, elements, rare).state()
     write_arrays(path, state, {})
     return {}

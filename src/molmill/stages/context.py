@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from molmill.errors import InterruptionError
+from molmill.errors import InterruptionError, MolmillError
 from molmill.parallel.ranks import Ranks
 from molmill.stages import VERSIONS
 from molmill.stages.jobs import Job, Manifest, Plan
 from molmill.stages.status import Status
 from molmill.storage.atomic import replacing
-from molmill.storage.receipts import SCRATCH, Receipt, digest, discard
+from molmill.storage.receipts import SCRATCH, Receipt, digest, discard, is_foreign
 
 Facts = dict[str, Any]
 Work = Callable[[Any, Path], Facts | None]  # writes a payload's result to a path
@@ -86,15 +86,21 @@ class Context:
 
     def single(self, name: str, task: Task, write: Callable[[Path], Facts | None]) -> Receipt:
         """A task for rank 0."""
-        receipt = Receipt.find(task.path, task.key, self.plan.verify) if self.ranks.leads else None
-        if self.ranks.leads and not receipt:
-            receipt, self.computed = self.perform(task, lambda _, path: write(path)), self.computed + 1
-        shared: Any = self.ranks.once(lambda: receipt)
+        shared = self.ranks.once(lambda: self.ensure(task, lambda _, path: write(path)))
         self.receipts[name] = [*self.receipts.get(name, []), shared]
         return shared
 
+    def ensure(self, task: Task, work: Work) -> Receipt:
+        """Do a task on this rank, unless it is done."""
+        if receipt := Receipt.find(task.path, task.key, self.plan.verify):
+            return receipt
+        self.computed += 1
+        return self.perform(task, work)
+
     def perform(self, task: Task, work: Work, started: float | None = None) -> Receipt:
         started = started or time.perf_counter()
+        if is_foreign(task.path):
+            raise MolmillError(f"{Path(task.path).absolute()} is not molmill's, and a result goes there; move it away")
         with replacing(Path(task.path), SCRATCH) as temporary:
             facts = work(task.payload, temporary) or {}
             receipt = Receipt.of(temporary, task.path, task.key, time.perf_counter() - started, facts)

@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from molmill.decisions import Decision
 from molmill.elements import SYMBOLS
 from molmill.errors import MolmillError
 from molmill.models.dipoles import dipoles
 from molmill.models.model import Assessment, Model, row_elements
+from molmill.report.numbers import counted, error
 from molmill.stages import model_files
 from molmill.stages.calibrate import calibrated
 from molmill.stages.context import Context, Facts, Task
@@ -20,11 +22,14 @@ from molmill.stages.predict import get_ready
 from molmill.stages.sharded import failures, load_shard, note_failures, shard_inputs, shards
 from molmill.storage.receipts import STATE, digest
 from molmill.storage.shards import row_keys, write_columns
+from molmill.targets import Target
+from molmill.training.deciding import target_decisions
 from molmill.training.metrics import Errors
 from molmill.units import standard
 
 THIRDS = ("narrow", "middle", "wide")
 SUBSETS = (*THIRDS, "flagged")
+NAMED_FAILURES = 5  # in the decision; rejected.csv has them all
 
 
 def run(context: Context) -> Facts:
@@ -48,10 +53,11 @@ def run(context: Context) -> Facts:
         causes = model.refusals(structures)
         assessed = model.assess_prepared(structures.without(causes))
         errors, rows = [], []
+        _check_finite(assessed)
         for name, columns in _comparisons(model, assessed):
             thirds = model.intervals.thirds[targets.index(name)] if model.intervals and name in targets else np.nan
             size = standard(units.get(name, ""))[1]
-            columns |= {key: columns[key] / size for key in ("reference", "predicted", "lower", "upper")}
+            columns |= {key: columns[key] / size for key in ("reference", "predicted", "lower", "upper", "trivial")}
             errors += _errors(name, columns, name in targets, thirds / size)
             if name in names and fits[number].curve is None:
                 rows.append({**columns, "target": np.full(len(columns["Z"]), names.index(name), np.int16)})
@@ -66,7 +72,10 @@ def run(context: Context) -> Facts:
     loaded.clear()
 
     main = [piece for piece in pieces if fits[piece.facts["fit"]].curve is None]
-    note_failures(context, [(piece.facts["shard"], piece) for piece in main], f"not tested by {context.job.name}: ")
+    refused = [(piece.facts["shard"], piece.facts["failures"]) for piece in main]
+    note_failures(context, refused, f"not tested by {context.job.name}: ")
+    decided = [Target(**target) for target in about["decided"]]
+    decisions = [*target_decisions(decided, context.job.name), *_note_failed_labels(context, fits)]
     rows = _metrics([piece.facts["errors"] for piece in main], about)
     if not (metrics := [row for row in rows if row["group"] not in SUBSETS]):
         raise MolmillError("no test structure has a label and could be predicted; see rejected.csv")
@@ -79,7 +88,45 @@ def run(context: Context) -> Facts:
     ]
     facts = {"metrics": metrics, "trust": [row for row in rows if row["group"] in SUBSETS], "curve": curve}
     model_files.write_all(context, fits, main, names, facts)
-    return facts | {"names": names, "about": fits[0].about}
+    verdicts = _verdicts(context.job.name, metrics, decided)
+    return facts | {"names": names, "about": fits[0].about, "decisions": decisions, "verdicts": verdicts}
+
+
+def _check_finite(assessed: Assessment) -> None:
+    for target, values in assessed.values.items():
+        if not np.isfinite(values).all():
+            raise MolmillError(f'the fit diverged: it predicts no finite "{target}". No model is saved')
+
+
+def _note_failed_labels(context: Context, fits: Sequence[model_files.TrainedFit]) -> list[Decision]:
+    """List the structures whose labels look like failed calculations in rejected.csv, and name the first."""
+    failed = {position: cause for fit in fits for position, cause in fit.failed.items()}
+    positions, by_shard = sorted(failed), defaultdict(list)
+    ends = np.cumsum([shard.facts["structures"] for shard in shards(context)])
+    indices = np.searchsorted(ends, np.searchsorted(folds(context)[0], positions), side="right")
+    for index, position in zip(indices.tolist(), positions, strict=True):
+        by_shard[index].append([position, failed[position]])
+    if not (rejections := note_failures(context, list(by_shard.items()), f"not used by {context.job.name}: ")):
+        return []
+    named = [f"{r.name or r.source} (position {r.number}): {failed[r.position]}" for r in rejections[:NAMED_FAILURES]]
+    evidence = "; ".join(named) + "; rejected.csv has the others" * (len(rejections) > NAMED_FAILURES)
+    choice = f"{counted(len(rejections), 'structure')} left out of training, calibration and the test errors"
+    return [Decision("failed calculations", choice, evidence, f"models.{context.job.name}.keep_outliers")]
+
+
+def _verdicts(model: str, metrics: Sequence[dict[str, Any]], decided: Sequence[Target]) -> list[str]:
+    """A sentence for each target on which the model is no better than its baseline."""
+    totals = {row["target"]: row for row in metrics if row["group"] == "all"}
+    sentences = []
+    for target in (target for target in decided if target.name in totals):
+        # The median has the least absolute error on a target that mostly has one value, and is of no use there.
+        row, measure = totals[target.name], "mae" if target.usual_value is None else "rmse"
+        if row[measure] >= row[f"baseline_{measure}"]:
+            sentences.append(
+                f"{model} does not beat the trivial baseline for {target.name}: its {measure.upper()} is "
+                f"{error(row[measure])}, and that of {target.baseline} is {error(row[f'baseline_{measure}'])}."
+            )
+    return sentences
 
 
 def _tasks(context: Context, fits: Sequence[model_files.TrainedFit], folder: str) -> Iterator[Task]:
@@ -89,7 +136,8 @@ def _tasks(context: Context, fits: Sequence[model_files.TrainedFit], folder: str
     for number, fit in enumerate(fits):
         key = fit.key
         for index, (start, stop) in enumerate(pairwise(cuts)):
-            if len(tested := ids[start:stop][labels[start:stop] == fit.fold]):
+            tested = np.setdiff1d(ids[start:stop][labels[start:stop] == fit.fold], np.array(list(fit.failed), int))
+            if len(tested):
                 inputs = [number, key, shard_inputs(context, index, fit.about["targets"]), digest(tested.tolist())]
                 inputs.append(context.settings["units"])
                 yield context.task(f"{folder}/{fit.name}-{index:06}.parquet", inputs, payload=(number, index, tested))
@@ -99,10 +147,12 @@ def _comparisons(model: Model, assessed: Assessment) -> Iterator[tuple[str, dict
     """The labelled rows of each target, and of a charge's dipole and raw forest."""
     structures, predicted = assessed.structures, assessed.values
 
-    def rows(name: str, per_atom: bool, reference: np.ndarray, values: np.ndarray) -> tuple[str, dict[str, np.ndarray]]:
+    def rows(
+        name: str, per_atom: bool, reference: np.ndarray, values: np.ndarray, trivial: np.ndarray
+    ) -> tuple[str, dict[str, np.ndarray]]:
         keys = {"atom": np.full(len(values), -1, np.int32), **row_keys(structures, per_atom)}
         keys["Z"] = row_elements(structures, per_atom)
-        columns = {**keys, "reference": reference, "predicted": values}
+        columns = {**keys, "reference": reference, "predicted": values, "trivial": trivial}
         columns |= {
             "lower": assessed.lower.get(name, np.nan * values),
             "upper": assessed.upper.get(name, np.nan * values),
@@ -111,24 +161,25 @@ def _comparisons(model: Model, assessed: Assessment) -> Iterator[tuple[str, dict
         return name, {key: column[~np.isnan(reference)] for key, column in columns.items()}
 
     for target in model.targets:
-        reference = model.labels(structures, target)
-        yield rows(target, target in model.atom_targets, reference, predicted[target])
+        reference, trivial = model.labels(structures, target), model.trivial_values(structures, target)
+        yield rows(target, target in model.atom_targets, reference, predicted[target], trivial)
         if (raw := f"{target}_raw") in predicted and raw not in model.targets:
-            yield rows(raw, True, reference, predicted[raw])
+            yield rows(raw, True, reference, predicted[raw], trivial)
         if target in model.charges and (dipole := f"{target}_dipole") not in model.targets:
-            yield rows(dipole, False, dipoles(structures, reference), dipoles(structures, predicted[target]))
+            yield rows(dipole, False, *(dipoles(structures, q) for q in (reference, predicted[target], trivial)))
 
 
 def _errors(name: str, columns: dict[str, np.ndarray], is_target: bool, thirds: Any) -> list[Any]:
     """Rows of the target, the group and the sums."""
-    numbers, widths = columns["Z"], columns["upper"] - columns["predicted"]
+    numbers, reference, predicted, trivial = (columns[key] for key in ("Z", "reference", "predicted", "trivial"))
+    widths = columns["upper"] - predicted
     groups = {"all": np.ones(len(numbers), bool)} | {SYMBOLS[z]: numbers == z for z in np.unique(numbers) if z}
     if is_target:
         groups["flagged"] = columns["flag"] != ""
         if not np.isnan(widths).any():
             groups |= {third: np.searchsorted(np.ravel(thirds), widths) == index for index, third in enumerate(THIRDS)}
     return [
-        [name, group, Errors.of(columns["reference"][rows], columns["predicted"][rows], widths[rows])]
+        [name, group, Errors.of(reference[rows], predicted[rows], widths[rows], trivial[rows])]
         for group, rows in groups.items()
         if rows.any()
     ]
@@ -139,13 +190,15 @@ def _metrics(pieces: Sequence[list[Any]], about: dict[str, Any]) -> list[dict[st
     for name, group, errors in (row for piece in pieces for row in piece):
         sums.setdefault(name, defaultdict(list))[group].append(Errors(*errors))
     units = {name: about["units"].get(name, "") for name in about["targets"]}
+    baselines = {target["name"]: target["baseline"] for target in about["decided"]}
     for name in about["charges"]:
+        baselines = dict.fromkeys([f"{name}_raw", f"{name}_dipole"], baselines[name]) | baselines
         units = {
             f"{name}_raw": units[name],
             f"{name}_dipole": "D" if units[name] == "e" else "D (for charges in e)",
         } | units
     return [
-        {"target": name, "unit": units[name], "group": group}
+        {"target": name, "unit": units[name], "group": group, "baseline": baselines[name]}
         | (total := Errors.total(groups[group])).summary()
         | {"low": total.low, "high": total.high}
         for name, groups in sums.items()

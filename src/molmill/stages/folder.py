@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from molmill.errors import MolmillError
+from molmill.formats.own_output import RESULTS
 from molmill.stages.jobs import Job
 from molmill.storage.atomic import TEMPORARY
 from molmill.storage.leases import Holder, Lease, current
@@ -17,10 +18,6 @@ RUN = STATE / "leases" / "run"
 TOKEN = "MOLMILL_RUN"  # in the environment of a run's processes: the number of its lease
 ORPHAN_PATIENCE = 8.0  # seconds; a rank that sees its run gone ends within one
 STOP_SIGNALS = (signal.SIGUSR1, signal.SIGTERM, signal.SIGINT)
-_OUTPUTS = (
-    *("structures", "labels", "geometries", "screen", "descriptors", "training", "splits", "models"),
-    *("rejected.csv", "label_faults.csv", "report.html"),
-)
 
 
 def job_lease(job: Job) -> Path:
@@ -30,7 +27,8 @@ def job_lease(job: Job) -> Path:
 def check_folder(folder: Path) -> None:
     if folder.exists() and not folder.is_dir():
         raise MolmillError(f"{folder} is a file; --out names a folder")
-    if not (folder / STATE).is_dir() and (taken := [name for name in _OUTPUTS if (folder / name).exists()]):
+    taken = [name for name in (*RESULTS, "logs/snakemake.log") if (folder / name).exists()]
+    if taken and not (folder / STATE).is_dir():
         raise MolmillError(
             f'{folder} has a "{taken[0]}" that molmill did not make and would overwrite; use another --out'
         )

@@ -10,7 +10,8 @@ import numpy as np
 
 from molmill.elements import SYMBOLS
 from molmill.errors import MolmillError
-from molmill.models.kinds import check_target, refuse_word
+from molmill.formats.findings import unit_decisions
+from molmill.models.kinds import check_target, refuse_mixed_units, refuse_word
 from molmill.stages.context import Context, Facts
 from molmill.stages.featurize import chosen_fingerprints
 from molmill.stages.sharded import check_rejections, each_shard, load_shard, shard_inputs, shards
@@ -18,6 +19,7 @@ from molmill.storage.shards import read_columns, row_keys
 from molmill.structures import Structures
 from molmill.training.examples import Rows
 from molmill.training.gathered import write_part, write_whole
+from molmill.training.label_table import LabelTable
 from molmill.units import standard
 
 CHARGE_TOLERANCE = 0.02  # e; labels rounded to three decimals still add up within it
@@ -62,6 +64,9 @@ def gather(
     check_rejections(context)
     known = data["fields"], data["atom_fields"], data["vectors"]
     per_atom = [name for name in targets if check_target(name, rows, *known) == "atom"]
+    for name in targets:
+        refuse_mixed_units(name, data["units"])
+    elements = sorted({1, *map(int, data["elements"])})  # a salt's parent may be given a hydrogen
 
     def labelled(index: int) -> Structures:
         s = load(index)
@@ -92,12 +97,14 @@ def gather(
             )
     about = {"targets": targets, "atom_targets": per_atom, "columns": list(columns), "units": units}
     about["from_smiles"] = 2 * data["from_smiles"] > data["structures"]
+    about["table_elements"] = elements
     whole = context.task(f"{folder}.h5", about, [key(index) for index in range(len(parts))])
 
     def summarise(index: int) -> dict[str, np.ndarray]:
         s = labelled(index)
         _, firsts, copies = np.unique(s.ids, return_index=True, return_counts=True)
-        summary = summarise_labels(s[firsts] if len(firsts) < len(s) else s, targets)
+        s = s[firsts] if len(firsts) < len(s) else s
+        summary = summarise_labels(s, targets) | vars(LabelTable.of(s, targets, per_atom, elements))
         return summary | {"rows": (summary["atoms"] if describe and per_atom else copies).astype(np.int32)}
 
     summaries = context.ranks.deal(() if context.has(whole) else range(len(parts)), summarise)
@@ -107,7 +114,8 @@ def gather(
         write_whole(path, whole.path, parts, index, about)
         return {"unlabelled": dict(zip(targets, (~index["labelled"]).sum(axis=0).tolist(), strict=True))}
 
-    return about | context.single("whole", whole, write).facts
+    decisions = unit_decisions(targets, units, data["stated_units"])
+    return about | context.single("whole", whole, write).facts | {"decisions": decisions}
 
 
 def _by_row(columns: list[np.ndarray]) -> np.ndarray:

@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from molmill.chemistry.building import BUILT
 from molmill.chemistry.worker import Failure, isolated
 from molmill.errors import MolmillError
-from molmill.formats.frames import frames, in_batches, shard_atoms
+from molmill.formats.findings import are_built, geometry_decisions, preparations
+from molmill.formats.frames import frames, in_batches, parse_frame, shard_atoms
 from molmill.formats.labels import Labels, leftover_notes, lines_used
 from molmill.formats.options import ReadOptions
 from molmill.formats.reading import parse_frames
@@ -29,6 +29,7 @@ from molmill.stages.context import Context, Facts, Task
 from molmill.storage.receipts import SCRATCH, STATE, Receipt, checksum, digest, discard
 from molmill.storage.shards import KINDS, part, read_structures, write_structures
 from molmill.structures import Structures
+from molmill.units import common_units
 
 FOLDER = "structures"
 LABEL_FAULTS = "label_faults.csv"
@@ -40,9 +41,9 @@ def run(context: Context) -> Facts:
     labels = context.ranks.once(lambda: Labels.load(source, options))
 
     def tasks() -> Iterator[Task]:
-        table = labels and (checksum(Path(options.labels or "")), labels.file, labels.key, labels.against)
-        reading = settings["reading"] | {"labels": table}
-        numbered = _without_excluded(frames(source, options), set(settings["exclude"]), context.rejected)
+        table = labels and (checksum(Path(options.labels or "")), labels.file, labels.key)
+        reading = settings["reading"] | {"labels": table, "test": None}
+        numbered = _without_excluded(frames(source, options), set(settings["exclude"]), options, context.rejected)
         if settings["limit"]:
             numbered = _sample(numbered, settings["limit"], settings["seed"])
         for index, batch in enumerate(in_batches(numbered, lambda k: shard_atoms(k, settings["shard_atoms"]))):
@@ -51,7 +52,8 @@ def run(context: Context) -> Facts:
     def work(payload: tuple[int, list[Numbered]], path: Path) -> Facts:
         structures, rejected = parse_frames(payload[1], options, labels, partial(_kept, context, payload[0]))
         write_structures(path, structures)
-        return {**_describe(structures), "rejected": rejected}
+        indices = {str(at): index for at, frame in payload[1] if (index := qm9_index(frame)) not in (None, at + 1)}
+        return {**_describe(structures), "rejected": rejected, "qm9_indices": indices}
 
     receipts = context.spread("shards", tasks(), work, "shards")
     context.clear(FOLDER, "part-*.parquet", [receipt.path for receipt in receipts])
@@ -65,23 +67,28 @@ def run(context: Context) -> Facts:
     columns = {kind: sorted({name for shard in shards for name in shard["own"][kind]}) for kind in KINDS}
     notes = _report_labels(context, labels, receipts, whole=options.stride == 1 and not settings["limit"])
     _give_all_columns(context, receipts, columns)
+    prepared = sum((Counter(shard["preparations"]) for shard in shards), Counter[str]())
     return {
         "records": count + len(rejected),
         "structures": count,
         "atoms": sum(shard["atoms"] for shard in shards),
         "largest": max(shard["largest"] for shard in shards),
         "elements": dict(sum((Counter(shard["elements"]) for shard in shards), Counter())),
-        "units": _units(shards),
+        "units": common_units((shard["units"], shard["valued"]) for shard in shards),
+        "stated_units": options.units,
         "vectors": sorted({name for shard in shards for name in shard["vectors"]}),
         "from_smiles": sum(shard["from_smiles"] for shard in shards),
         "notes": notes,
+        "decisions": [*([labels.decision] if labels else []), *geometry_decisions(prepared, count, options)],
         **columns,
     }
 
 
 def content_key(batch: list[Numbered]) -> Any:
     texts = (pickle.dumps(frame.known) if frame.known else frame.text.encode(errors="replace") for _, frame in batch)
-    heads = [(position, frame.source, frame.record, frame.layout, frame.atoms) for position, frame in batch]
+    heads = [
+        (position, frame.source, frame.record, frame.layout, frame.atoms, frame.tested) for position, frame in batch
+    ]
     return heads, xxhash.xxh3_128_hexdigest(b"\0".join(texts))
 
 
@@ -111,26 +118,29 @@ def _report_labels(context: Context, labels: Labels | None, receipts: list[Recei
     return [f"{note}; see {LABEL_FAULTS}" for note in leftover_notes(labels.file, leftovers)]
 
 
-def _without_excluded(numbered: Iterator[Numbered], indices: set[int], rejected: list[Any]) -> Iterator[Numbered]:
+def _without_excluded(
+    numbered: Iterator[Numbered], numbers: set[int], options: ReadOptions, rejected: list[Any]
+) -> Iterator[Numbered]:
     for position, frame in numbered:
-        if indices and (qm9_index(frame) or position + 1) in indices:
-            rejected.append(Rejection(position, frame.where, "listed in data.exclude", wanted=True))
+        exclusion = numbers and Rejection(position, frame.where, "listed in data.exclude", True, "", qm9_index(frame))
+        if exclusion and exclusion.number in numbers:
+            rejected.append(exclusion._replace(name=parse_frame(frame, options)[0].name))
         else:
             yield position, frame
 
 
 def _sample(numbered: Iterator[Numbered], limit: int, seed: int) -> Iterator[Numbered]:
-    """A seeded sample, in order. The frames wait on disk until their number is known."""
+    """A seeded sample, in order, and all of data.test. The frames wait on disk until their number is known."""
     SCRATCH.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryFile(dir=SCRATCH) as spool:
         total = batches = 0
         for batch in in_batches(numbered, lambda _: 32768):
             pickle.dump(batch, spool)
-            total, batches = total + len(batch), batches + 1
+            total, batches = total + sum(not frame.tested for _, frame in batch), batches + 1
         chosen = iter(np.random.default_rng(seed).permutation(np.arange(total) < limit))
         spool.seek(0)
         for _ in range(batches):
-            yield from (item for item in pickle.load(spool) if next(chosen))
+            yield from (item for item in pickle.load(spool) if item[1].tested or next(chosen))
 
 
 def _describe(structures: Structures) -> Facts:
@@ -156,15 +166,13 @@ def _describe(structures: Structures) -> Facts:
             for name in own[kind]
         },
         "units": s.units,
+        "valued": s.valued_fields,
+        "preparations": dict(preparations(s)),
         "vectors": sorted(s.vectors),
-        "from_smiles": sum(tag == BUILT for tag in s.tags.get("geometry", ())),
+        "from_smiles": int(are_built(s).sum()),
         "own": own,
         "columns": own,
     }
-
-
-def _units(shards: list[Facts]) -> dict[str, str]:
-    return {name: unit for shard in shards for name, unit in shard["units"].items()}
 
 
 def _give_all_columns(context: Context, receipts: list[Receipt], columns: dict[str, list[str]]) -> None:

@@ -1,5 +1,6 @@
 """A plan of jobs, their manifests, and which of them must run. This is all that Snakemake needs to import."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -43,7 +44,7 @@ class Manifest:
     inputs: str  # a digest of what the needed jobs had made
     receipts: dict[str, list[Receipt]]  # by the name that the stage gave to each list of tasks
     facts: dict[str, Any]
-    rejected: list[list[Any]]  # each as a Rejection
+    rejected: Sequence[Sequence[Any]]  # each as a Rejection
     usage: dict[str, Any]
 
     @classmethod
@@ -68,14 +69,23 @@ class Plan:
     study: dict[str, Any]
     verify: bool = False  # check every checksum, not only sizes and times
     models: dict[str, dict[str, str]] = field(default_factory=dict)  # the id of each model's jobs, by stage
+    input_checksums: dict[str, str] = field(default_factory=dict)  # see `stages.source.InputChecksums`
+    begun_with: int = 1  # the defaults that the folder's study was begun with: see `stages.migration`
 
     def save(self, folder: Path) -> None:
         write_json(folder / PLAN, asdict(self))
 
     @classmethod
     def load(cls, folder: Path) -> "Plan":
-        if (content := read_json(folder / PLAN)) is None:
+        if (plan := cls.find(folder)) is None:
             raise MolmillError(f"{folder.absolute()} holds no molmill run")
+        return plan
+
+    @classmethod
+    def find(cls, folder: Path | None) -> "Plan | None":
+        """The plan of the folder's last run, if it has had one."""
+        if folder is None or (content := read_json(folder / PLAN)) is None:
+            return None
         return cls(**{**content, "jobs": {name: Job(**job) for name, job in content["jobs"].items()}})
 
     def manifests(self, folder: Path) -> dict[str, Manifest]:

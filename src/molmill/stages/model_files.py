@@ -30,6 +30,7 @@ class TrainedFit:
     fold: int | None
     curve: int | None
     about: dict[str, Any]
+    failed: dict[int, str]  # by structure: why its labels look like a failed calculation
     pieces: list[Receipt]
 
     @property
@@ -48,10 +49,15 @@ class TrainedFit:
 
 
 def trained_fits(context: Context) -> list[TrainedFit]:
-    trained, geometry = context.inputs["fits"], context.settings["geometry"]
+    trained = context.inputs["fits"]
+    geometry = {key: context.settings[key] for key in ("geometry", "keeps_distorted")}
     return [
         TrainedFit(
-            **{**fit, "about": {**fit["about"], "geometry": geometry}},
+            name=fit["name"],
+            fold=fit["fold"],
+            curve=fit["curve"],
+            about={**fit["about"], **geometry, "decided": fit["decided"]},
+            failed=dict(fit["failed"]),
             pieces=[piece for piece in trained.receipts["pieces"] if piece.facts["fit"] == fit["name"]],
         )
         for fit in trained.facts["fits"]

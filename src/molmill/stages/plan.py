@@ -12,7 +12,8 @@ from molmill.formats.options import ReadOptions
 from molmill.models.kinds import KINDS
 from molmill.stages import VERSIONS
 from molmill.stages.jobs import Job, Plan
-from molmill.stages.source import as_settings, ingest_settings, stamps
+from molmill.stages.migration import begun_with
+from molmill.stages.source import InputChecksums, as_settings, ingest_settings
 from molmill.storage.receipts import checksum, digest
 from molmill.study.schema import Forest, ModelSection, ModelSettings, Study
 
@@ -23,7 +24,9 @@ def make_plan(study: Study, only: Sequence[str] = (), verify: bool = False, fold
         if name not in study.models:
             raise MolmillError(f'--only: the study has no model "{name}"{suggestion(name, study.models)}')
     chosen = [name for name, model in study.models.items() if (name in only if only else not model.optional)]
-    planner = _Planner(study)
+    earlier = Plan.find(folder)
+    checksums = InputChecksums(earlier)
+    planner = _Planner(study, checksums)
     # Every model is planned, so that a job has the same name and key whichever models are asked for.
     models = {name: planner.model(name, model) for name, model in study.models.items()}
     goals = [] if only else [planner.featurize(name, "input", for_models=False) for name in study.descriptors]
@@ -37,16 +40,24 @@ def make_plan(study: Study, only: Sequence[str] = (), verify: bool = False, fold
     described = study.model_dump(mode="json", exclude_none=True)
     if chosen:
         # Only the files' names: the page is sent to others, and moving the data changes nothing.
-        paths = {key: Path(path).name for key, path in study.data.paths.items()}
+        paths = study.data.paths(lambda path: Path(path).name)
         settings = {**described, "data": described["data"] | paths}
+        trained_on = {name: study.models[name].trained_on for name in chosen}
         needed.append(
-            planner.add("report", "page", {"study": settings, "models": chosen}, {job: job for job in needed})
+            planner.add("report", "page", {"study": settings, "trained_on": trained_on}, {job: job for job in needed})
         )
-    return Plan({job: planner.jobs[job] for job in needed}, described, verify, {name: models[name] for name in chosen})
+    return Plan(
+        jobs={job: planner.jobs[job] for job in needed},
+        study=described,
+        verify=verify,
+        models={name: models[name] for name in chosen},
+        input_checksums=checksums.known,
+        begun_with=begun_with(study, earlier),
+    )
 
 
 def prediction_plan(
-    model: Path, source: Path, options: ReadOptions, suffix: str, shard_atoms: int, verify: bool
+    model: Path, source: Path, options: ReadOptions, suffix: str, shard_atoms: int, verify: bool, folder: Path
 ) -> Plan:
     """One job. The `suffix` is that of the file to write, or empty for a folder of shards."""
     settings = {
@@ -55,16 +66,17 @@ def prediction_plan(
         "suffix": suffix,
         "shard_atoms": shard_atoms,
     }
-    key = digest(VERSIONS["predict"], settings, stamps(input_files(source, options)))
+    checksums = InputChecksums(Plan.find(folder))
+    key = digest(VERSIONS["predict"], settings, checksums.of(input_files(source, options)))
     job = Job("predict", "shards", settings | {"model": str(model.absolute()), "path": str(source.absolute())}, {}, key)
-    return Plan({job.id: job}, {}, verify)
+    return Plan({job.id: job}, {}, verify, input_checksums=checksums.known)
 
 
 class _Planner:
-    def __init__(self, study: Study) -> None:
+    def __init__(self, study: Study, checksums: InputChecksums) -> None:
         self.study = study
         self.jobs: dict[str, Job] = {}
-        settings, identity = ingest_settings(study)
+        settings, identity = ingest_settings(study, checksums)
         self.ingest = self.add("ingest", "structures", settings, {}, identity)
 
     def add(self, stage: str, name: str, settings: dict[str, Any], needs: dict[str, str], identity: Any = None) -> str:
@@ -91,19 +103,25 @@ class _Planner:
         if "gasteiger" in targets:
             needs["labels"] = self.add("label", "gasteiger", {}, {"structures": self.ingest})
         if geometry != "input":
-            needs["geometry"] = self.add("relax", geometry, {}, {"structures": self.ingest})
+            settings = {
+                "force_field": geometry,
+                "keep_distorted": geometry == "gaff" and self.study.gaff.keep_distorted,
+            }
+            needs["geometry"] = self.add("relax", geometry, settings, {"structures": self.ingest})
         return needs
 
     def screen(self, model: Forest) -> str:
         study, screen = self.study, self.study.screen
         targets, geometry = [screen.target] if screen.target else model.targets, screen.geometry or model.geometry
+        split = study.split_of(model)
+        is_given = split.field or split.latest  # any other split leaves the screening sample to training
         settings = {
             "targets": targets,
             "columns": study.steinhardt.names,
             "structures": screen.structures,
             "trees": screen.trees,
             "seed": study.seed,
-            "field": (model.split or study.split).field,
+            "split": split.model_dump(include=None if is_given else {"group"}, exclude_none=True),
             "max_rejected": study.data.max_rejected,
         }
         name = "steinhardt" if geometry == "input" else f"steinhardt-{geometry}"
@@ -145,23 +163,23 @@ class _Planner:
         study, kind = self.study, KINDS[model.kind]
         columns, screens = self.selection(model) if isinstance(model, Forest) else ([], {})
         jobs = {"screen": next(iter(screens))} if screens else {}
-        geometry: str = model.geometry
-        both = geometry == "both"
-        needs = self.shards("gaff" if both else geometry, model.targets) | {screen: screen for screen in screens}
+        geometry, both = model.trained_on[-1], len(model.trained_on) == 2
+        needs = self.shards(geometry, model.targets) | {screen: screen for screen in screens}
         if kind.descriptor:
             jobs["featurize"] = needs["descriptors"] = self.featurize(kind.descriptor, geometry)
         gather = {"targets": model.targets, "rows": kind.rows, "columns": columns, "select": screens, "both": both}
         gather["units"] = model.report_units  # to be checked before any training
         jobs["gather"] = self.add("gather", name, gather | {"max_rejected": study.data.max_rejected}, needs)
-        split = {"split": (model.split or study.split).model_dump(exclude_none=True), "seed": study.seed}
+        split = {"split": study.split_of(model).model_dump(exclude_none=True), "seed": study.seed}
         jobs["split"] = self.add("split", name if model.split else "study", split, {"structures": self.ingest})
         splits: dict[str, str] = {role: jobs[role] for role in ("split", "screen") if role in jobs}
-        settings = model.model_dump(exclude={*ModelSection.model_fields, "select"} - {"learning_curve", "calibration"})
+        of_fits = {"learning_curve", "calibration", "keep_outliers"}
+        settings = model.model_dump(exclude={*ModelSection.model_fields, "select"} - of_fits)
         jobs["train"] = self.add(
             "train", name, {**settings, "seed": study.seed}, {"training": jobs["gather"], **splits}
         )
-        geometry = model.test_geometry or ("input" if both else geometry)
-        needs = self.shards(geometry, model.targets) | {"fits": jobs["train"], **splits}
-        settings = {"model": name, "geometry": geometry, "units": model.report_units}
+        needs = self.shards(model.tested_on, model.targets) | {"fits": jobs["train"], **splits}
+        settings = {"model": name, "geometry": model.tested_on, "units": model.report_units}
+        settings["keeps_distorted"] = model.tested_on == "gaff" and study.gaff.keep_distorted
         jobs["evaluate"] = self.add("evaluate", name, settings, needs)
         return jobs

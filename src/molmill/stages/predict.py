@@ -11,7 +11,7 @@ from molmill.formats.table import KNOWN
 from molmill.models.model import load_model, warm
 from molmill.stages.context import Context, Facts, Task
 from molmill.stages.ingest import content_key
-from molmill.stages.predictions import write_batch
+from molmill.stages.predictions import check_predicted, write_batch
 from molmill.stages.sharded import WATER
 from molmill.storage.receipts import Receipt, checksum
 from molmill.storage.shards import join_tables, part
@@ -40,12 +40,14 @@ def run(context: Context) -> Facts:
     if not parts:
         raise MolmillError(f"{settings['path']}: no structures there; {KNOWN}")
     context.clear(FOLDER, "part-*", [receipt.path for receipt in parts])
+    counts = {key: sum(receipt.facts[key] for receipt in parts) for key in ("predicted", "flagged", "rejected")}
+    counts["unbounded"] = sorted({target for receipt in parts for target in receipt.facts["unbounded"]})
+    counts["cause"] = [cause for receipt in parts for cause in receipt.facts["cause"]][:1]
+    check_predicted(counts, Path(settings["path"]))
     if settings["suffix"]:
         task = context.task(JOINED, [receipt.checksum for receipt in parts])
         context.single("joined", task, lambda path: _join(parts, suffix, path))
-    counts = {key: sum(receipt.facts[key] for receipt in parts) for key in ("predicted", "flagged", "rejected")}
-    counts["unbounded"] = sorted({target for receipt in parts for target in receipt.facts["unbounded"]})
-    return counts | {"cause": [cause for receipt in parts for cause in receipt.facts["cause"]][:1]}
+    return counts
 
 
 def get_ready(context: Context, kind: str) -> None:

@@ -1,13 +1,17 @@
 """What `predict` writes for one batch of records: rows of a table, or structures with their predicted fields."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from molmill.chemistry.building import FORCE_FIELD, REMOVED
 from molmill.elements import SYMBOLS
+from molmill.errors import MolmillError
 from molmill.formats.options import ReadOptions
+from molmill.formats.own_output import PREDICTED_BY
 from molmill.formats.reading import parse_frames
 from molmill.formats.records import Numbered
 from molmill.formats.tables import write_csv
@@ -16,7 +20,7 @@ from molmill.models.model import Assessment, Model
 from molmill.record import READ_FROM
 from molmill.structures import Structures
 
-_OWN_COLUMNS = ("structure", "name", "atom", "element", "flag", "rejected")
+_OWN_COLUMNS = ("structure", "name", "atom", "element", "geometry", REMOVED, "flag", "rejected")
 
 
 def write_batch(
@@ -27,10 +31,11 @@ def write_batch(
     prepared, causes = model.prepare(structures)
     assessed, refused = model.assess_prepared(prepared), _set_aside(model, structures[sorted(causes)])
     refused = replace(refused, tags=refused.tags | {"rejected": np.array(list(causes.values()), object)})
-    parts = [_annotated(model, structures.without(causes), assessed), refused, placeholders(unreadable)]
+    parts = [_annotated(model, assessed), refused, placeholders(unreadable)]
     everything = Structures.concatenate(parts) if causes or unreadable else parts[0]
     everything = everything[np.argsort(everything.ids)] if causes or unreadable else everything
     if suffix in WRITERS:
+        everything.tags[PREDICTED_BY] = np.full(len(everything), "molmill", object)
         charges = _column(model.charges[0]) if model.charges else None
         path.write_text(WRITERS[suffix](everything, charges), encoding="utf-8")
     elif suffix == ".csv":
@@ -45,6 +50,12 @@ def write_batch(
     flagged = int(np.count_nonzero(assessed.flags != ""))
     counts = {"predicted": len(prepared), "flagged": flagged, "rejected": len(reasons), "cause": reasons[:1]}
     return counts | {"unbounded": [target for target in model.targets if np.isnan(assessed.upper[target]).any()]}
+
+
+def check_predicted(counts: Mapping[str, Any], source: Path) -> None:
+    """Nothing but rejections is a failure, which must not replace an earlier output."""
+    if not counts["predicted"]:
+        raise MolmillError(f"no structure of {source} could be predicted. The first: {counts['cause'][0]}")
 
 
 def _column(target: str) -> str:
@@ -65,9 +76,9 @@ def _set_aside(model: Model, s: Structures) -> Structures:
     return replace(s, fields=fields, atom_fields=atom_fields, tags=tags)
 
 
-def _annotated(model: Model, structures: Structures, assessed: Assessment) -> Structures:
-    """The structures as they were read, with the predictions as fields."""
-    s = _set_aside(model, structures)
+def _annotated(model: Model, assessed: Assessment) -> Structures:
+    """The structures in the geometry that was predicted on, with the predictions as fields."""
+    s = _set_aside(model, assessed.structures)
     tags = s.tags | {"flag": assessed.flags, "rejected": np.full(len(s), "", object)}
     for target in model.targets:
         values = (part[target] for part in (assessed.values, assessed.lower, assessed.upper))
@@ -101,4 +112,7 @@ def _table(model: Model, s: Structures) -> dict[str, tuple[np.ndarray, np.ndarra
             columns[name] = values, left_out | np.isnan(values)
         if target in model.units:
             columns[f"{target}_unit"] = text(s.tags[f"{target}_unit"])
+    if model.geometry != "input":
+        for column, tag in ("geometry", FORCE_FIELD), (REMOVED, REMOVED):
+            columns[column] = text(np.where(rejected, "", s.tags.get(tag, np.array("", object))))
     return columns | {"flag": text(s.tags["flag"]), "rejected": text(s.tags["rejected"])}

@@ -19,7 +19,7 @@ from molmill.parallel.world import unlink_shared_memory
 from molmill.stages import folder
 from molmill.stages.context import Context
 from molmill.stages.jobs import Job, Manifest, Plan, inputs_digest
-from molmill.stages.rejected import write_rejected
+from molmill.stages.records import all_rejections, write_records
 from molmill.stages.status import Status, error_line
 from molmill.startup import spare_the_collector
 from molmill.storage.leases import Lease
@@ -129,10 +129,11 @@ def _run(ranks: Ranks, name: str, stop: _Stop, held: ExitStack) -> None:
         facts = stage.run(context)
     except MolmillError:
         if context.rejected:
-            write_rejected(context, tracked=False)
+            write_records(context, {}, is_last=False)
         raise
-    if (last := name == list(plan.jobs)[-1]) or context.rejected:
-        write_rejected(context, tracked=last)
+    is_last = name == list(plan.jobs)[-1]
+    if ranks.leads and job.stage != "predict" and (is_last or context.rejected):
+        write_records(context, facts, is_last)
     peaks = ranks.everyones(
         resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     )
@@ -140,7 +141,7 @@ def _run(ranks: Ranks, name: str, stop: _Stop, held: ExitStack) -> None:
         usage = _usage(context, {"seconds": time.perf_counter() - started, "ranks": ranks.size, "memory": max(peaks)})
         contents = {need: inputs[role].content for role, need in job.needs.items()}
         manifest = Manifest(
-            job.key, inputs_digest(job, contents), context.receipts, facts, sorted(context.rejected), usage
+            job.key, inputs_digest(job, contents), context.receipts, facts, all_rejections(context.rejected), usage
         )
         write_json(job.manifest, asdict(manifest))
         held.close()

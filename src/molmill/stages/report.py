@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from molmill.formats.records import Rejection
 from molmill.record import READ_FROM
 from molmill.report import figures
 from molmill.report.page import model_section, render
 from molmill.report.parity import survey
 from molmill.stages.context import Context, Facts
+from molmill.stages.records import all_decisions, all_rejections
 from molmill.storage.arrays import read_arrays
 from molmill.storage.shards import read_columns, read_structures
 
@@ -37,12 +37,13 @@ def _write(context: Context, path: Path) -> None:
         section = model_section(name, study["models"][name], facts, densities, layers, tuple(targets) not in seen)
         seen.add(tuple(targets))
         split, unlabelled = inputs[jobs["split"]].facts, inputs[jobs["gather"]].facts["unlabelled"]
+        section["trained_on"] = context.settings["trained_on"][name]
         models.append(
             section | {"split": split, "unlabelled": unlabelled, "worst": _named(context, jobs["split"], worst)}
         )
-    rejected = sorted(
-        {Rejection(*row) for manifest in inputs.values() for row in manifest.rejected}, key=lambda r: (r.wanted, r)
-    )
+    rejected = all_rejections(row for manifest in inputs.values() for row in manifest.rejected)
+    decisions = all_decisions([manifest.facts for manifest in inputs.values()], rejected)
+    rejected.sort(key=lambda rejection: rejection.wanted)
     page = render(
         study,
         data=inputs["ingest/structures"].facts,
@@ -50,7 +51,7 @@ def _write(context: Context, path: Path) -> None:
         screens=_screens(context),
         rejected=rejected[:MAX_REJECTED],
         left_out=len({rejection.position for rejection in rejected}),
-        gaff=inputs["relax/gaff"].facts if "relax/gaff" in inputs else None,
+        decisions=decisions,
         usage={name: manifest.usage for name, manifest in inputs.items()},
     )
     path.write_text(page, encoding="utf-8")

@@ -9,16 +9,18 @@ from molmill.descriptors.table import DESCRIPTORS
 from molmill.formats.tables import write_csv
 from molmill.stages.context import Context, Facts
 from molmill.stages.featurize import review
-from molmill.stages.fits import Fit
+from molmill.stages.fits import Fit, labelling
 from molmill.stages.gather import gather
 from molmill.stages.sharded import WATER, load_shard
-from molmill.stages.split import survey, survey_inputs
+from molmill.stages.split import compare, comparison_inputs
 from molmill.stages.train_forest import grow
 from molmill.storage.receipts import STATE, Receipt
 from molmill.storage.shards import read_columns, write_columns
 from molmill.structures import Structures
+from molmill.study.schema import Split
+from molmill.study.splitting import divide, group
 from molmill.training.gathered import TrainingSet
-from molmill.training.splits import TRAIN, assign
+from molmill.training.splits import TRAIN
 
 LARGEST_SHARE = 0.2  # of the structures
 # Every node tries every input, as in the paper. With a third of them, near-copies of the best input fill the list.
@@ -41,7 +43,9 @@ def run(context: Context) -> Facts:
     folder = f"{STATE}/screen/{name}"
     gather(context, folder, columns, ["atom"], load, lambda _, s: descriptor.columns(s, settings), lambda _: key)
     data = TrainingSet(context.receipts["shards"], context.receipts["whole"][0])
-    everything = Fit("sample", np.ones(len(data.index["structure"]), bool), None, settings["seed"])
+    sound = np.ones(len(data.index["structure"]), bool)
+    sound[list(labelling(data).failed(sound))] = False
+    everything = Fit("sample", sound, None, settings["seed"])
     blocks = grow(context, data, [everything], {**FOREST, "trees": settings["trees"]}, keep=False)
     importance = np.sum([block.facts["importance"] for block in blocks], axis=0)
     importance /= importance.sum() or 1
@@ -67,15 +71,20 @@ def run(context: Context) -> Facts:
 
 
 def _choose_sample(context: Context) -> Receipt:
-    field, seed, size = (context.settings[key] for key in ("field", "seed", "structures"))
-    task = context.task(f"screen/{context.job.name}-sample.parquet", field, seed, size, survey_inputs(context, field))
-    found = survey(context, field, seed, skip=context.has(task))
+    """Whole groups, from the end of the order that a random split tests last, or from a given split's training set."""
+    split, seed, size = Split(**context.settings["split"]), context.settings["seed"], context.settings["structures"]
+    inputs = context.settings["split"], seed, size, comparison_inputs(context, split)
+    task = context.task(f"screen/{context.job.name}-sample.parquet", inputs)
+    compared = compare(context, split, skip=context.has(task))
 
     def write(path: Path) -> None:
-        ids, order, values = found
-        labels = np.zeros(len(ids)) if values is None else assign(order, {"field": field}, values)
-        among = labels == TRAIN if (labels == TRAIN).any() else np.ones(len(ids), bool)
-        count = min(size, max(1, int(LARGEST_SHARE * len(ids))))
-        write_columns(path, {"structure": ids[order.take(count, among, back=True)]}, {})
+        assert compared
+        among = np.ones(len(compared.ids), bool)
+        if split.is_stated:
+            folds = divide(split, compared.traits, compared.fields, seed).folds
+            among = folds == TRAIN if (folds == TRAIN).any() else among
+        order = group(split, compared.traits, compared.fields, seed).order
+        count = min(size, max(1, int(LARGEST_SHARE * len(among))))
+        write_columns(path, {"structure": compared.ids[order.take(count, among, back=True)]}, {})
 
     return context.single("sample", task, write)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from molmill.chemistry.building import REMOVED
 from molmill.errors import MolmillError
 from molmill.formats.records import Rejection
 from molmill.record import READ_FROM
@@ -42,10 +43,20 @@ def load_shard(context: Context, index: int, *, both: bool = False) -> Structure
     if "geometry" in context.inputs:
         relaxed = read_structures(shards(context, "geometry")[index].read())
         read = structures[np.isin(structures.ids, relaxed.ids)]
-        structures = replace(read, positions=relaxed.positions)
+        structures = _in_geometry(read, relaxed)
         if both:
             return Structures.concatenate([read, structures])[np.arange(2 * len(read)).reshape(2, -1).T.ravel()]
     return structures
+
+
+def _in_geometry(read: Structures, relaxed: Structures) -> Structures:
+    """The relaxed structures with the labels that were read. A salt's parent has other atoms, which have no labels."""
+    is_whole = relaxed.tags.get(REMOVED, np.full(len(relaxed), "")) == ""
+    atom_fields = {name: np.full(len(relaxed.numbers), np.nan) for name in read.atom_fields}
+    for name, values in atom_fields.items():
+        values[is_whole[relaxed.owners]] = read.atom_fields[name][is_whole[read.owners]]
+    labels: Any = {name: getattr(read, name) for name in ("names", "fields", "tags", "units", "vectors")}
+    return replace(relaxed, atom_fields=atom_fields, **labels)
 
 
 def each_shard(
@@ -63,7 +74,7 @@ def each_shard(
     ]
     receipts = context.spread("shards", tasks, work, "shards")
     context.receipts["shards"] = receipts = [receipts[place] for place in np.argsort(order)]
-    note_failures(context, list(enumerate(receipts)))
+    note_failures(context, [(index, receipt.facts.get("failures", [])) for index, receipt in enumerate(receipts)])
     return receipts
 
 
@@ -72,16 +83,22 @@ def failures(structures: Structures, causes: dict[int, str]) -> Facts:
     return {"failures": [[int(structures.ids[index]), cause] for index, cause in sorted(causes.items())]}
 
 
-def note_failures(context: Context, receipts: list[tuple[int, Receipt]], prefix: str = "") -> None:
-    """Reject the structures that these tasks failed on, by their source."""
+def note_failures(context: Context, failed: list[tuple[int, list[Any]]], prefix: str = "") -> list[Rejection]:
+    """Reject structures, from shards' indices with lists of a position and a cause. Rank 0 gets their rejections."""
 
-    def locate(item: tuple[int, Receipt]) -> list[Rejection]:
-        structures = read_structures(shards(context)[item[0]].read())
-        sources = dict(zip(structures.ids.tolist(), structures.tags[READ_FROM], strict=True))
-        return [Rejection(position, sources[position], prefix + cause) for position, cause in item[1].facts["failures"]]
+    def locate(item: tuple[int, list[Any]]) -> list[Rejection]:
+        shard = shards(context)[item[0]]
+        structures, indices = read_structures(shard.read()), shard.facts["qm9_indices"]
+        rows = np.searchsorted(structures.ids, [position for position, _ in item[1]])
+        sources, names = structures.tags[READ_FROM][rows], structures.names[rows]
+        return [
+            Rejection(position, source, prefix + cause, name=name, qm9_index=indices.get(str(position)))
+            for (position, cause), source, name in zip(item[1], sources, names, strict=True)
+        ]
 
-    for found in context.ranks.deal([item for item in receipts if item[1].facts.get("failures")], locate):
-        context.rejected += found
+    found = [row for rows in context.ranks.deal([item for item in failed if item[1]], locate) for row in rows]
+    context.rejected += found
+    return found
 
 
 def check_rejections(context: Context) -> None:
@@ -90,8 +107,9 @@ def check_rejections(context: Context) -> None:
     bad = {rejection.position: rejection for rejection in rejections if not rejection.wanted}
     records, limit = context.inputs["structures"].facts["records"], context.settings["max_rejected"]
     if len(bad) > limit * records:
-        first = bad[min(bad)]
+        worst = max(context.inputs.values(), key=lambda job: sum(row[0] in bad for row in job.rejected))
+        first = next(rejection for row in worst.rejected if not (rejection := Rejection(*row)).wanted)
         raise MolmillError(
             f"{len(bad):,} of {records:,} records were rejected, which is more than {limit:.0%}. "
-            f"The first is {first.source}: {first.cause}. See rejected.csv; mend them, or raise data.max_rejected"
+            f"One is {first.source}: {first.cause}. See rejected.csv; mend them, or raise data.max_rejected"
         )

@@ -25,6 +25,7 @@ class Rules:
         if FOLDER in os.environ and TOKEN in os.environ:
             self.folder = Path(os.environ[FOLDER])
             return
+        from molmill.stages.migration import as_begun
         from molmill.study import build_study, load_study
 
         content = dict(config)
@@ -37,6 +38,7 @@ class Rules:
                 build_study({"title": file.stem, **content}, file.name, file.parent) if content else load_study("demo")
             )
             check_folder(self.folder)
+            self._study = as_begun(self._study, self.folder)
 
     @cached_property
     def plan(self) -> Plan:
@@ -55,8 +57,10 @@ class Rules:
         return [str(self.plan.jobs[job].manifest) for job in dict.fromkeys(jobs)]
 
     def _make_plan(self) -> Plan:
+        from molmill.stages.checking import check_study
         from molmill.stages.plan import make_plan
-        from molmill.stages.source import check_fields, fetch_missing
+        from molmill.stages.previous import begin
+        from molmill.stages.source import fetch_missing
 
         assert self._study
         workflow, only, ranks = self._workflow, self._options["only"], self._options["ranks"]
@@ -64,12 +68,12 @@ class Rules:
         if runs:
             fetch_missing(self._study)
         plan = make_plan(self._study, str(only).split(",") if only else [], bool(self._options["verify"]), self.folder)
-        check_fields(self._study, list(plan.models))
+        check_study(self._study, list(plan.models), self.folder)
         if runs:
             claim = ExitStack()
             claim.enter_context(claimed(self.folder))
             atexit.register(claim.close)
-            plan.save(self.folder)
+            begin(plan, self.folder)
             os.environ[FOLDER] = str(self.folder)
             if ranks or (workflow.local_exec and "SLURM_JOB_ID" not in os.environ):
                 os.environ["MOLMILL_RANKS"] = str(ranks or workflow.cores)

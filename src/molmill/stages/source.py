@@ -1,28 +1,24 @@
-"""A study's input before any job starts: where it is, whether it changed, and what its first records hold."""
+"""A study's input before any job starts: where it is, and whether it changed."""
 
 import os
 import re
+import time
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, replace
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from molmill.errors import MolmillError, suggestion
+from molmill.errors import MolmillError
 from molmill.formats.downloads import DATASETS, UNCHARACTERIZED, Download, cache, fetch
-from molmill.formats.frames import frames, input_files, parse_frame
-from molmill.formats.labels import Labels
+from molmill.formats.frames import input_files, test_files
 from molmill.formats.options import ReadOptions
-from molmill.formats.reading import prepare
 from molmill.formats.spreadsheets import respellings, table_rows
 from molmill.formats.table import format_of
-from molmill.formats.xyz import qm9_index
-from molmill.models.kinds import KINDS, check_target, refuse_word
-from molmill.record import Record
-from molmill.storage.receipts import digest
+from molmill.stages.jobs import Plan
+from molmill.storage.receipts import checksum, digest
 from molmill.study import Study
 
-PEEK = 2000  # records
+CLOCK_TICK = 2.0  # seconds; a file that changed more lately could change again without its times showing it
 
 
 def data_path(study: Study) -> Path:
@@ -42,21 +38,40 @@ def fetch_missing(study: Study) -> None:
         fetch(download)
 
 
-def ingest_settings(study: Study) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The ingest job's settings, and what its key is made of: the files' names, sizes and times, not their place."""
-    data, reading, files, exclude = study.data, reading_options(study), [], []
+class InputChecksums:
+    """Checksums of input files, so that results are keyed by what the inputs hold.
+
+    Reading a large input takes long, so the last run's checksum is used again while no file has changed in any way.
+    The change time tells that: unlike the modification time, an archive or a copy cannot set it.
+    """
+
+    def __init__(self, earlier: Plan | None) -> None:
+        self._earlier = earlier.input_checksums if earlier else {}
+        self.known: dict[str, str] = {}  # by the files' status; a plan keeps it for the next run
+
+    def of(self, files: Sequence[tuple[str, str]]) -> str:
+        """Of these names and the content at these paths."""
+        statuses = [os.stat(file) for _, file in files]  # noqa: PTH116
+        stamps = [(s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in statuses]
+        status = digest([name for name, _ in files], stamps)
+        content = self._earlier.get(status) or digest([(name, checksum(Path(file))) for name, file in files])
+        if all(time.time() - s.st_ctime > CLOCK_TICK for s in statuses):
+            self.known[status] = content
+        return content
+
+
+def ingest_settings(study: Study, checksums: InputChecksums) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The ingest job's settings, and what its key is made of: the files' names and content, not their place."""
+    data, reading, files, tested, exclude = study.data, reading_options(study), [], 0, []
     if not missing_downloads(study):
-        files = input_files(data_path(study), reading) + [("labels", file) for file in [reading.labels] if file]
+        files, tested = input_files(data_path(study), reading), len(test_files(reading))
+        files += [(Path(file).name, file) for file in [reading.labels] if file and Path(file).is_file()]
         exclude = sorted(data.exclude) if isinstance(data.exclude, list) else _excluded(study)
     settings = {"limit": data.limit, "exclude": exclude, "shard_atoms": data.shard_atoms}
     settings["seed"] = study.seed if data.limit else None
     options = as_settings(reading)
-    identity = {**settings, "reading": options | {"labels": None}, "files": stamps(files)}
+    identity = {**settings, "reading": options | {"labels": None, "test": tested}, "files": checksums.of(files)}
     return {**settings, "reading": options, "path": str(data_path(study))}, identity
-
-
-def stamps(files: Sequence[tuple[str, str]]) -> str:
-    return digest([(name, (status := os.stat(file)).st_size, status.st_mtime_ns) for name, file in files])  # noqa: PTH116
 
 
 def as_settings(options: ReadOptions) -> dict[str, Any]:
@@ -67,7 +82,7 @@ def reading_options(study: Study) -> ReadOptions:
     """The study's own, with a table's headers taking the case in which the study spells them."""
     models = study.models.values()
     names = [*(target for model in models for target in model.targets), *study.data.reading.units]
-    names += [field for split in (study.split, *(model.split for model in models)) if split and (field := split.field)]
+    names += [field for model in models for field in study.split_of(model).fields.values()]
     return respelt(data_path(study), study.data.reading, names)
 
 
@@ -94,51 +109,3 @@ def _excluded(study: Study) -> list[int]:
     if not (indices := re.findall(r"^[ \t]*(\d+)(?!\S)", text, re.MULTILINE)):
         raise MolmillError(f"data.exclude: no line of {path} starts with an index")
     return sorted(set(map(int, indices)))
-
-
-def check_fields(study: Study, models: Sequence[str]) -> None:
-    """Look for the study's fields in the first records. What only a later one might settle is left to the jobs."""
-    if missing_downloads(study):
-        return
-    options = reading_options(study)
-    wanted = [
-        (f"models.{m}.targets", t, KINDS[study.models[m].kind].rows) for m in models for t in study.models[m].targets
-    ]
-    wanted += [("screen.target", study.screen.target, ("atom",))] if study.screen.target else []
-    splits = [(study.models[name].split or study.split).field for name in models]
-    named = [*(("data.units", name) for name in options.units), *(("split.field", f) for f in splits if f)]
-    seen, whole = _first_fields(data_path(study), options, {w[1] for w in wanted} | {n[1] for n in named})
-    if seen is None:
-        return
-    known = [*seen.fields, *seen.atom_fields, *seen.tags]
-    for key, name in named:
-        if name not in (*known, *seen.vectors):
-            raise MolmillError(f'{key}: the data has no field "{name}"{suggestion(name, known)}')
-    for key, target, rows in wanted:
-        if target not in (*seen.fields, *seen.atom_fields):
-            refuse_word(target, seen.tags)
-        try:
-            check_target(target, rows, seen.fields, seen.atom_fields, seen.vectors)
-        except MolmillError as error:
-            if whole or target.lower() in map(str.lower, (*known, *seen.vectors)):
-                raise MolmillError(f"{key}: {error}") from None
-
-
-def _first_fields(path: Path, options: ReadOptions, sought: set[str]) -> tuple[Record | None, bool]:
-    """The first records' fields, merged into one record, and whether later records can have no others."""
-    labels, merged, atoms, count = Labels.load(path, options), None, 0, 0
-    for count, (position, frame) in enumerate(islice(frames(path, options), PEEK), 1):  # noqa: B007
-        if (atoms := atoms + frame.atoms) > 100 * PEEK:
-            return None, False
-        record, cause = parse_frame(frame, options)
-        if cause or prepare(record, position, options, labels):
-            continue
-        merged = merged or Record()
-        for kind in "fields", "atom_fields", "tags":
-            getattr(merged, kind).update(getattr(record, kind))
-        merged.vectors = tuple({*merged.vectors, *record.vectors})
-        if sought <= {*merged.fields, *merged.atom_fields, *merged.tags, *merged.vectors, "gasteiger"}:
-            break
-        if not labels and (frame.layout == "qm7b" or qm9_index(frame)):  # published, and alike throughout
-            break
-    return merged, count < PEEK

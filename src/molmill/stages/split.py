@@ -1,51 +1,92 @@
 """Split: the fold in which each structure is tested."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from molmill.descriptors.bonds import atom_order_keys, bond_graph_keys
+from molmill.decisions import Decision
+from molmill.descriptors.bonds import bond_keys
 from molmill.errors import MolmillError, suggestion
 from molmill.stages.context import Context, Facts
 from molmill.stages.sharded import WATER, shards
+from molmill.storage.receipts import STATE
 from molmill.storage.shards import read_structures, write_columns
-from molmill.training.splits import UNUSED, Order, assign
+from molmill.study.schema import Split
+from molmill.study.splitting import Division, divide
+from molmill.training.groups import Traits
+from molmill.training.split_fields import as_texts
+from molmill.training.splits import UNUSED
+
+
+@dataclass(frozen=True)
+class Compared:
+    """All the structures, as far as a split must know them."""
+
+    ids: np.ndarray
+    traits: Traits
+    fields: dict[str, np.ndarray]  # the values of those that the split names, as texts
 
 
 def run(context: Context) -> Facts:
-    split, seed = context.settings["split"], context.settings["seed"]
-    task = context.task(f"splits/{context.job.name}.parquet", split, seed, survey_inputs(context, split.get("field")))
-    found = survey(context, split.get("field"), seed, skip=context.has(task))
+    split, seed, name = Split(**context.settings["split"]), context.settings["seed"], context.job.name
+    inputs = context.settings, comparison_inputs(context, split)
+    folds_task = context.task(f"splits/{name}.parquet", inputs)
+    near_task = context.task(f"{STATE}/splits/{name}-near.parquet", inputs)
+    compared = compare(context, split, skip=context.has(folds_task) and context.has(near_task))
+    division = compared and divide(split, compared.traits, compared.fields, seed)
 
-    def write(path: Path) -> Facts:
-        ids, order, field = found
-        labels = assign(order, split, field)
-        write_columns(path, {"structure": ids, "fold": labels, "group": order.ranks}, {"split": split})
-        counts = np.bincount(labels - UNUSED).tolist()
-        return {"unused": counts[0], "trained": counts[1], "tested": counts[2:], "trajectory": order.trajectory}
+    def write_folds(path: Path) -> Facts:
+        assert compared and division
+        columns = {"structure": compared.ids, "fold": division.folds, "group": division.order.ranks}
+        write_columns(path, columns, {"split": context.settings["split"]})
+        counts = np.bincount(division.folds - UNUSED).tolist()
+        return {"unused": counts[0], "trained": counts[1], "tested": counts[2:], "decisions": _named(division, name)}
 
-    return context.single("folds", task, write).facts
+    def write_near(path: Path) -> None:
+        """Pairs of rows of the split: a fit that tests or calibrates on one of a pair does not train on the other."""
+        assert division
+        write_columns(path, dict(zip(["first", "second"], division.order.near, strict=True)), {})
+
+    context.single("near", near_task, write_near)
+    return context.single("folds", folds_task, write_folds).facts
 
 
-def survey_inputs(context: Context, field: str | None) -> Any:
-    return [(shard.facts["geometry"], shard.facts["values"].get(field)) for shard in shards(context)]
+def _named(division: Division, name: str) -> list[Decision]:
+    """A split that is not the study's own is called after its first model."""
+    return [d if name == "study" else d._replace(topic=f"{d.topic} for {name}") for d in division.decisions]
 
 
-def survey(context: Context, field: str | None, seed: int, skip: bool) -> Any:
-    """On rank 0: all structures' ids, their seeded order by bond graph, and their values of `field`."""
+def comparison_inputs(context: Context, split: Split) -> Any:
+    """What `compare` gives, as a key."""
+    return [
+        (shard.facts["geometry"], [shard.facts["values"].get(name) for name in split.fields.values()])
+        for shard in shards(context)
+    ]
+
+
+def compare(context: Context, split: Split, skip: bool) -> Compared | None:
+    """All ranks look at the shards, and rank 0 gets the result, unless it has said to `skip` this."""
     data = context.inputs["structures"].facts
-    if field and field not in (known := data["fields"] + data["tags"]):
-        raise MolmillError(f'split.field: the data has no field "{field}"{suggestion(field, known)}')
+    for key, name in split.fields.items():
+        if name not in (known := data["fields"] + data["tags"]):
+            raise MolmillError(f'split.{key}: the data has no field "{name}"{suggestion(name, known)}')
+    context.warm(lambda: bond_keys(WATER))
 
-    context.warm(lambda: bond_graph_keys(WATER))
-
-    def look(index: int) -> list[Any]:
+    def look(index: int) -> Compared:
         s = read_structures(shards(context)[index].read())
-        values = {**s.fields, **s.tags}[field] if field else s.ids
-        return [s.ids, values, bond_graph_keys(s), atom_order_keys(s), s.periodic]
+        fields = {}
+        for name in split.fields.values():  # a column of words and numbers is read partly as a tag, partly as a field
+            numbers, words = (as_texts(part.get(name, [""] * len(s))) for part in (s.fields, s.tags))
+            fields[name] = np.where(numbers == "", words, numbers)
+        return Compared(s.ids, Traits.of(s), fields)
 
-    if not (seen := context.ranks.deal(() if skip else range(len(shards(context))), look)):
+    filled = [index for index, shard in enumerate(shards(context)) if shard.facts["structures"]]
+    if not (parts := context.ranks.deal(() if skip else filled, look)):
         return None
-    ids, values, graphs, atom_orders, periodic = map(np.concatenate, zip(*seen, strict=True))
-    return ids, Order.of(graphs, atom_orders, periodic, seed), values if field else None
+    return Compared(
+        np.concatenate([part.ids for part in parts]),
+        Traits.concatenate([part.traits for part in parts]),
+        {name: np.concatenate([part.fields[name] for part in parts]) for name in parts[0].fields},
+    )

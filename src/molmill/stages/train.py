@@ -1,14 +1,16 @@
 """Train: every fit of one model, over the ranks."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
 from molmill.stages.context import Context, Facts
-from molmill.stages.fits import CALIBRATES, FOLDER, TRAINS, Fit, list_fits
+from molmill.stages.fits import CALIBRATES, FOLDER, TRAINS, Fit, labelling, list_fits
 from molmill.storage.receipts import Receipt
 from molmill.storage.shards import write_columns
+from molmill.targets import Target
 from molmill.training.gathered import TrainingSet
 
 CHARGE_SHARE = 0.99  # of the training structures, whose labels must add up to their charge for a target to be one
@@ -17,12 +19,13 @@ CHARGE_SHARE = 0.99  # of the training structures, whose labels must add up to t
 def run(context: Context) -> Facts:
     gathered = context.inputs["training"].receipts
     data = TrainingSet(gathered["shards"], gathered["whole"][0])
-    fits = list_fits(context, data)
-    described = [_describe(context, data, fit) for fit in fits]
+    fits = context.ranks.once(lambda: list_fits(context, data))
+    decided = context.ranks.once(lambda: [_decide(context, data, fit) for fit in fits])
+    described = [_describe(context, data, fit, targets) for fit, targets in zip(fits, decided, strict=True)]
     if context.job.is_network:
         from molmill.stages.train_network import train
 
-        pieces = train(context, data, fits, [fit["about"] for fit in described])
+        pieces = train(context, data, fits, [fit["about"] for fit in described], decided)
     else:
         from molmill.stages.train_forest import grow
 
@@ -45,7 +48,12 @@ def _note_roles(context: Context, data: TrainingSet, fits: Sequence[Fit]) -> Rec
     )
 
 
-def _describe(context: Context, data: TrainingSet, fit: Fit) -> dict[str, Any]:
+def _decide(context: Context, data: TrainingSet, fit: Fit) -> list[Target]:
+    labels = labelling(data, context.settings.get("pooling"))
+    return labels.decide(fit.trains_on, labels.table.counts[fit.trains_on].any(axis=0))
+
+
+def _describe(context: Context, data: TrainingSet, fit: Fit, decided: Sequence[Target]) -> dict[str, Any]:
     """What a model file says of this fit. All of it comes from the training structures."""
     index = {name: values[fit.trains_on] for name, values in data.index.items()}
     forced = context.settings.get("sum_to_charge")
@@ -63,4 +71,5 @@ def _describe(context: Context, data: TrainingSet, fit: Fit) -> dict[str, Any]:
         "training_structures": int(fit.trains_on.sum()),
         "calibration_structures": int(np.sum(fit.calibrates_on if fit.calibrates_on is not None else 0)),
     }
-    return {"name": fit.name, "fold": fit.fold, "curve": fit.curve, "about": about}
+    findings = {"decided": [asdict(target) for target in decided], "failed": sorted(fit.failed.items())}
+    return {"name": fit.name, "fold": fit.fold, "curve": fit.curve, "about": about, **findings}

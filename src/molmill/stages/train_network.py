@@ -21,25 +21,35 @@ from molmill.stages.fits import FOLDER, Fit
 from molmill.stages.sharded import WATER
 from molmill.storage.arrays import write_arrays
 from molmill.storage.receipts import STATE, Receipt
+from molmill.targets import Target
 from molmill.training.gathered import TrainingSet
 from molmill.training.loop import Session
 
 MAX_THREADS = 8  # the batches are too small for more
 TRAINERS = {"coulomb": "molmill.models.coulomb", "graph": "molmill.models.graph.fit"}  # each has `members` and `warm`
-_NOT_OF_THE_RESULT = ("distribute", "checkpoint_seconds", "learning_curve", "calibration", "seed")
+_NOT_OF_THE_RESULT = ("distribute", "checkpoint_seconds", "learning_curve", "calibration", "keep_outliers", "seed")
 
 
-def train(context: Context, data: TrainingSet, fits: Sequence[Fit], abouts: Sequence[dict[str, Any]]) -> list[Receipt]:
+def train(
+    context: Context,
+    data: TrainingSet,
+    fits: Sequence[Fit],
+    abouts: Sequence[dict[str, Any]],
+    decided: Sequence[Sequence[Target]],
+) -> list[Receipt]:
     settings, ranks, name = context.settings, context.ranks, context.job.name
     trainer, checkpoints = import_module(TRAINERS[settings["kind"]]), STATE / "checkpoints" / name
     options = {key: value for key, value in settings.items() if key not in _NOT_OF_THE_RESULT}
     members: list[tuple[Fit, Any]] = []
     tasks = []
-    for fit, about in zip(fits, abouts, strict=True):
+    for fit, about, targets in zip(fits, abouts, decided, strict=True):
+        # Few fits have such targets. Leaving the list out otherwise keeps stored fits and checkpoints valid.
+        special = [(t.name, t.pooling, t.usual_value) for t in targets if t.pooled_by_name or t.usual_value is not None]
+        inputs = [data.key, fit.key, options, about["units"], *special]
         sizes = np.repeat(*(data.index[key][fit.trains_on] for key in ("atoms", "rows")))
-        for number, member in enumerate(trainer.members(sizes, about, options, fit.seed)):
+        for number, member in enumerate(trainer.members(sizes, about, targets, options, fit.seed)):
             path = f"{FOLDER}/{name}/{fit.name}-{number}.h5"
-            tasks.append(context.task(path, data.key, fit.key, options, about["units"], payload=len(members)))
+            tasks.append(context.task(path, *inputs, payload=len(members)))
             members.append((fit, member))
     context.warm(lambda: trainer.warm(WATER))
 

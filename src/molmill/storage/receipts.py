@@ -110,8 +110,20 @@ class Receipt:
             raise MolmillError(f"{self.path} {fault}; run the same command again to make it anew")
 
 
+def was_made(path: str, folder: Path = Path()) -> bool:
+    """Whether this file exists and is one that a run in the folder wrote."""
+    return (folder / path).exists() and (folder / _place(path)).exists()
+
+
+def is_foreign(path: str) -> bool:
+    """Whether a user has put a file where a result goes."""
+    return Path(path).parts[0] != STATE.name and Path(path).exists() and not _place(path).exists()
+
+
 def discard(path: str) -> None:
-    Path(path).unlink(missing_ok=True)
+    """Remove a result and its receipt, but never a user's own file."""
+    if not is_foreign(path):
+        Path(path).unlink(missing_ok=True)
     _place(path).unlink(missing_ok=True)
 
 

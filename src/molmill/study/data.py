@@ -1,5 +1,6 @@
 """A study's `data` section: what is read, and how."""
 
+from collections.abc import Callable
 from dataclasses import fields
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -38,18 +39,20 @@ class Data(_Reading):
 
     def anchored(self, folder: Path) -> Self:
         """With its paths absolute."""
-        return self.model_copy(
-            update={key: str((folder / Path(path).expanduser()).absolute()) for key, path in self.paths.items()}
-        )
+        return self.model_copy(update=self.paths(lambda path: str((folder / Path(path).expanduser()).absolute())))
 
-    @property
-    def paths(self) -> dict[str, str]:
-        return {key: value for key, value in self if is_path(key, value)}
+    def paths(self, change: Callable[[str], str]) -> dict[str, Any]:
+        """The keys that hold paths, with each path changed."""
+        return {key: changed_paths(value, change) for key, value in self if is_path(key, value)}
 
 
 def is_path(key: str, value: object) -> bool:
-    return (
-        key in ("path", "exclude", "labels")
-        and isinstance(value, str)
-        and (key, value) != ("exclude", "uncharacterized")
-    )
+    """Whether a key of `data` holds a path, or a list of them."""
+    if key == "test" and isinstance(value, list):
+        return all(isinstance(item, str) for item in value)
+    is_file = isinstance(value, str) and (key, value) != ("exclude", "uncharacterized")
+    return key in ("path", "exclude", "labels", "test") and is_file
+
+
+def changed_paths(value: str | list[str], change: Callable[[str], str]) -> str | list[str]:
+    return change(value) if isinstance(value, str) else [change(path) for path in value]

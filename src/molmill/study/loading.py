@@ -8,11 +8,19 @@ import yaml
 from pydantic import ValidationError
 
 from molmill.errors import MolmillError
-from molmill.study.data import Data, is_path
+from molmill.study.data import Data, changed_paths, is_path
 from molmill.study.schema import Study
 
 WORKFLOW = (Path(__file__).parents[1] / "workflow").resolve()
 BUNDLED = {path.stem: path for path in sorted((WORKFLOW / "studies").glob("*.yaml"))}
+_GOES_WITH = {
+    "test": ("train", "latest"),
+    "train": ("test",),
+    "latest": ("test",),
+    "folds": (),
+    "field": ("tested",),
+    "tested": ("field",),
+}
 
 
 def _validate(given: Any, where: str) -> Study:
@@ -84,13 +92,16 @@ def data_section(source: Path, settings: Sequence[str]) -> Data:
 
 def _set(content: dict[str, Any], key: str, value: Any) -> None:
     if key.startswith("data.") and is_path(key.removeprefix("data."), value):
-        value = str(Path(value).expanduser().absolute())  # typed at the prompt, so relative to it
+        # It was typed at the prompt, so it is relative to that.
+        value = changed_paths(value, lambda path: str(Path(path).expanduser().absolute()))
+    if key == "data.test" and isinstance(content.get("split"), dict):  # it too replaces the study's way to split
+        content["split"] = {name: kept for name, kept in content["split"].items() if name == "group"}
     *sections, last = key.split(".")
     for section in sections:
         if not isinstance(content.get(section) or {}, dict):
             raise MolmillError(f'--set {key}: "{section}" has no keys below it')
         content[section] = content = dict(content.get(section) or {})  # a copy, as YAML anchors share their nodes
-    if sections[-1:] == ["split"]:  # another way to split replaces the study's
-        for other in set(content) - ({"test", "train"} if last in ("test", "train") else set()):
+    if sections[-1:] == ["split"] and last in _GOES_WITH:  # another way to split replaces the study's
+        for other in set(content) - {"group", *_GOES_WITH[last]}:
             del content[other]
     content[last] = value

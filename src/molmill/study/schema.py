@@ -3,11 +3,12 @@
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictFloat, model_validator
 
 from molmill.descriptors import fingerprints
 from molmill.descriptors.table import DESCRIPTORS
 from molmill.errors import suggestion
+from molmill.record import READ_AS
 from molmill.study.data import Data
 from molmill.study.section import Count, Section
 
@@ -37,7 +38,21 @@ def _share(value: float) -> float:
 
 
 Share = Annotated[float, Field(gt=0, allow_inf_nan=False, strict=True), AfterValidator(_share)]
-Geometry = Literal["input", "gaff"]
+Geometry = Literal["input", "mmff", "gaff"]
+GROUPINGS = ("skeleton", "bonds", "none")  # any other `group` is a field
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+def _input_and_force_field(geometries: list[str]) -> list[str]:
+    if len(geometries) != 2 or geometries.count("input") != 1:
+        raise ValueError("list input and one force field, as in [input, gaff]")
+    return geometries
+
+
+TwoGeometries = Annotated[list[Geometry], AfterValidator(_input_and_force_field)]
 
 
 class Split(Section):
@@ -45,12 +60,34 @@ class Split(Section):
     train: Share | None = None
     folds: int | None = Field(default=None, ge=2, le=100)
     field: str | None = None
+    tested: Annotated[list[StrictBool | StrictFloat | str], BeforeValidator(_listed)] | None = None  # values of `field`
+    latest: str | None = None  # a field of dates
+    group: str | None = None  # one of GROUPINGS, or a field
 
     @model_validator(mode="after")
     def _one_way(self) -> Self:
-        if sum(map(bool, (self.test or self.train, self.folds, self.field))) != 1:
+        if self.tested is not None and (not self.field or self.folds):
+            raise ValueError("tested lists the values of field that are tested, so it needs field, and no folds")
+        if self.latest and (self.train or self.folds or self.field):
+            raise ValueError("latest goes only with test, the share of the latest structures to test")
+        if (self.test or self.train) and (self.folds or self.field):
             raise ValueError("give one of: test and/or train, folds, field")
         return self
+
+    @property
+    def is_stated(self) -> bool:
+        """Whether it says what is tested."""
+        return any((self.test, self.train, self.folds, self.field, self.latest))
+
+    @property
+    def fields(self) -> dict[str, str]:
+        """The data's fields that it reads, by the key that names each."""
+        named = {"field": self.field, "latest": self.latest, "group": None if self.group in GROUPINGS else self.group}
+        return {key: name for key, name in named.items() if name}
+
+
+class Gaff(Section):
+    keep_distorted: bool = False
 
 
 class Steinhardt(Section):
@@ -101,6 +138,16 @@ class ModelSection(Section):
     calibration: Share | Literal[0] | None = None
     report_units: dict[str, str] = {}
     optional: bool = False
+    keep_outliers: bool = False
+
+    @property
+    def trained_on(self) -> list[str]:
+        """Its geometries: one, or the input's and then a force field's."""
+        return [self.geometry]
+
+    @property
+    def tested_on(self) -> str:
+        return self.test_geometry or self.trained_on[0]
 
     @model_validator(mode="after")
     def _names_targets(self) -> Self:
@@ -142,12 +189,18 @@ class CoulombNetwork(Network):
 
 class GraphNetwork(Network):
     kind: Literal["graph"]
-    geometry: Geometry | Literal["both"] = "input"  # type: ignore[assignment]
+    geometry: Geometry | Literal["both"] | TwoGeometries = "input"  # type: ignore[assignment]
     effort: Literal["quick", "standard", "best"] = "standard"
     members: Count | None = None
     cutoff: float | None = Field(default=None, ge=2, le=10)
     pooling: dict[str, Literal["extensive", "intensive", "dipole", "extent"]] = {}
     sum_to_charge: bool | None = None
+
+    @property
+    def trained_on(self) -> list[str]:
+        if self.geometry == "both":
+            return ["input", "gaff" if self.test_geometry == "gaff" else "mmff"]
+        return sorted(self.geometry, key="input".__ne__) if isinstance(self.geometry, list) else [self.geometry]
 
 
 ModelSettings = Annotated[Forest | CoulombNetwork | GraphNetwork, Field(discriminator="kind")]
@@ -157,12 +210,29 @@ class Study(Section):
     title: str | None = None
     data: Data
     seed: int = Field(0, ge=0, strict=True)
-    split: Split = Split(test=0.2)
+    split: Split = Split()
+    gaff: Gaff = Gaff()
     descriptors: list[Annotated[str, AfterValidator(_descriptor)]] = []
     steinhardt: Steinhardt = Steinhardt()
     coulomb: Coulomb = Coulomb()
     screen: Screen = Screen()
     models: dict[Annotated[str, AfterValidator(_model_name)], ModelSettings] = {}
+
+    def split_of(self, model: ModelSection) -> Split:
+        """The model's own split or the study's, with what is tested filled in. A model inherits the study's `group`."""
+        split = model.split or self.split
+        split = split.model_copy(update={"group": split.group or self.split.group})
+        if self.data.reading.test:
+            return split.model_copy(update={"field": READ_AS, "tested": ["test"]})
+        is_sized = split.test or split.train or split.folds or split.field
+        return split if is_sized else split.model_copy(update={"test": 0.2})
+
+    @model_validator(mode="after")
+    def _tests_one_way(self) -> Self:
+        splits = [self.split, *(model.split for model in self.models.values() if model.split)]
+        if self.data.reading.test and any(split.is_stated for split in splits):
+            raise ValueError("data.test says what is tested, so remove split, or keep only its group")
+        return self
 
     @model_validator(mode="after")
     def _has_work(self) -> Self:

@@ -19,6 +19,7 @@ from molmill.parallel.team import Team
 from molmill.training import checkpoints
 
 HISTORY = ("step", "epoch", "loss", "learning_rate")  # the columns of the learning log
+DIVERGED = 3.0  # times the loss at the start, at the end of a fit
 HISTORY_ROWS = 500  # at most; each has the mean loss since the row before
 
 
@@ -85,11 +86,28 @@ def train(learner: Learner, session: Session, steps: int, steps_per_epoch: int, 
         if place + 1 == interval or step + 1 == steps:
             mean = float(losses) / (place + 1)
             if not math.isfinite(mean):
-                raise MolmillError(f"training diverged by step {step + 1}; look for extreme labels or geometries")
+                raise _divergence(step + 1, f"its loss is {mean}")
             history[row] = torch.from_numpy(np.array([step + 1, (step + 1) / steps_per_epoch, mean, rate]))
             losses.zero_()
             session.progress(step + 1, steps)
+    _check_result(history.numpy(), learner, steps)
     return history.numpy()
+
+
+def _check_result(history: np.ndarray, learner: Learner, steps: int) -> None:
+    """A fit can also diverge without reaching infinity, or in its very last step."""
+    losses, tenth = history[:, HISTORY.index("loss")], max(3, len(history) // 10)
+    first, last = losses[0], np.median(losses[-tenth:])
+    if last > DIVERGED * max(first, 1.0):  # the labels are scaled so that an untrained network's loss is about 1
+        raise _divergence(steps, f"its loss rose from {first:.3g} to {last:.3g}")
+    if not all(tensor.isfinite().all() for tensor in learner.state().values()):
+        raise _divergence(steps, "some of its weights are not finite")
+
+
+def _divergence(step: int, sign: str) -> MolmillError:
+    return MolmillError(
+        f"training diverged by step {step}: {sign}. No model is saved; look for extreme labels or geometries"
+    )
 
 
 def _pack(state: dict[str, torch.Tensor]) -> bytes:

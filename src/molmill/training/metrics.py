@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-COLUMNS = ("target", "unit", "group", "n", "mae", "rmse", "mse", "r2", "coverage", "half_width")
+_OF_THE_MODEL = ("target", "unit", "group", "n", "mae", "rmse", "mse", "r2", "coverage", "half_width")
+COLUMNS = (*_OF_THE_MODEL, "baseline", "baseline_mae", "baseline_rmse")
 
 
 class Errors(NamedTuple):
@@ -19,25 +20,51 @@ class Errors(NamedTuple):
     high: float
     covered: float  # references that lie in their interval; NaN without intervals
     widths: float  # the sum of the half-widths
+    trivial_absolute: float  # the sums of the trivial baseline's errors; NaN without one
+    trivial_squared: float
 
     @classmethod
-    def of(cls, reference: np.ndarray, predicted: np.ndarray, widths: np.ndarray) -> "Errors":
+    def of(cls, reference: np.ndarray, predicted: np.ndarray, widths: np.ndarray, trivial: np.ndarray) -> "Errors":
+        """`trivial` are the baseline's predictions."""
         errors, both, mean = predicted - reference, np.concatenate([reference, predicted]), reference.mean()
-        sums = (np.abs(errors).sum(), np.square(errors).sum(), mean, np.square(reference - mean).sum())
-        covered = np.nan if np.isnan(widths).any() else (np.abs(errors) <= widths).sum()
-        return cls(len(errors), *map(float, (*sums, both.min(), both.max(), covered, widths.sum())))
+        return cls(
+            n=len(errors),
+            absolute=float(np.abs(errors).sum()),
+            squared=float(np.square(errors).sum()),
+            mean=float(mean),
+            spread=float(np.square(reference - mean).sum()),
+            low=float(both.min()),
+            high=float(both.max()),
+            covered=math.nan if np.isnan(widths).any() else float((np.abs(errors) <= widths).sum()),
+            widths=float(widths.sum()),
+            trivial_absolute=float(np.abs(trivial - reference).sum()),
+            trivial_squared=float(np.square(trivial - reference).sum()),
+        )
 
     @classmethod
     def total(cls, parts: Iterable["Errors"]) -> "Errors":
-        n, absolute, squared, means, spreads, lows, highs, covered, widths = map(np.array, zip(*parts, strict=True))
-        mean = (n * means).sum() / n.sum()
-        spread = spreads.sum() + (n * (means - mean) ** 2).sum()
-        sums = absolute.sum(), squared.sum(), mean, spread, lows.min(), highs.max(), covered.sum(), widths.sum()
-        return cls(int(n.sum()), *map(float, sums))
+        columns = dict(zip(cls._fields, map(np.array, zip(*parts, strict=True)), strict=True))
+        counts, means = columns["n"], columns["mean"]
+        mean = float((counts * means).sum() / counts.sum())
+        sums = cls(*(values.sum().item() for values in columns.values()))
+        spread = sums.spread + float((counts * (means - mean) ** 2).sum())
+        return sums._replace(
+            mean=mean, spread=spread, low=columns["low"].min().item(), high=columns["high"].max().item()
+        )
 
     def summary(self) -> dict[str, float | None]:
-        mse = self.squared / self.n
-        r2 = 1 - self.squared / self.spread if self.spread > self.n * (1e-12 * self.mean) ** 2 else None
-        coverage, width = (None if math.isnan(total) else total / self.n for total in (self.covered, self.widths))
-        errors = {"n": self.n, "mae": self.absolute / self.n, "rmse": math.sqrt(mse), "mse": mse, "r2": r2}
-        return errors | {"coverage": coverage, "half_width": width}
+        def mean_of(total: float) -> float | None:
+            return None if math.isnan(total) else total / self.n
+
+        mse, trivial_mse = self.squared / self.n, mean_of(self.trivial_squared)
+        return {
+            "n": self.n,
+            "mae": self.absolute / self.n,
+            "rmse": math.sqrt(mse),
+            "mse": mse,
+            "r2": 1 - self.squared / self.spread if self.spread > self.n * (1e-12 * self.mean) ** 2 else None,
+            "coverage": mean_of(self.covered),
+            "half_width": mean_of(self.widths),
+            "baseline_mae": mean_of(self.trivial_absolute),
+            "baseline_rmse": trivial_mse and math.sqrt(trivial_mse),
+        }

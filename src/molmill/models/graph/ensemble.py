@@ -1,7 +1,7 @@
 """Trained graph networks as a predictor: the mean of its members."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -11,7 +11,7 @@ from molmill.errors import MolmillError
 from molmill.lanes import SINGLES
 from molmill.models.graph.inputs import Graph
 from molmill.models.graph.network import Shape, Weights, evaluate, initial_weights
-from molmill.models.graph.targets import Targets, per_atom
+from molmill.models.graph.targets import LOGIT_GAIN, Targets, per_atom
 from molmill.models.kinds import Estimates
 from molmill.parallel.team import CPU
 from molmill.structures import Structures
@@ -32,9 +32,10 @@ class Ensemble:
         members: dict[str, dict[str, torch.Tensor]] = {}
         for key in sorted(key for key in state if key.startswith("member")):
             members.setdefault(key.partition("/")[0], {})[key.partition("/")[2]] = torch.tensor(state[key])
+        usual = state.get("usual", np.full(len(names), np.nan))  # model format 1 has no two-part targets
+        targets = Targets(state["elements"], state["readouts"], state["baselines"], state["scales"], usual)
         for weights in members.values():
-            _check(weights, len(names))
-        targets = Targets(*(state[field.name] for field in fields(Targets)))
+            _check(weights, len(targets.output_kinds))
         return cls(tuple(names), targets, float(state["cutoff"]), float(state["strength"]), tuple(members.values()))
 
     def refusals(self, structures: Structures) -> dict[int, str]:
@@ -50,7 +51,8 @@ class Ensemble:
         """The doubts: the error that the networks expect, how unusual their features are, and how far they disagree."""
         device = torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_available() else CPU
         members = [{name: tensor.to(device) for name, tensor in weights.items()} for weights in self.members]
-        kinds, scales = self.targets.kinds, torch.tensor(self.targets.scales, dtype=torch.float32, device=device)
+        kinds = self.targets.output_kinds
+        scales = torch.tensor(self.targets.scales, dtype=torch.float32, device=device)
         parts = [[np.empty((3, len(members), 0))] for _ in kinds]
         for batch, _ in structures.batches(CHUNK_ATOMS[device.type]) if len(structures) else ():
             graph, found = Graph.of(batch, self.cutoff, self.strength, device), []
@@ -70,6 +72,15 @@ class Ensemble:
                 excess = structures.sum_by_structure(values[name]) - structures.charges
                 values[name] -= (excess / structures.sizes)[structures.owners]
             doubts[name] = np.column_stack([np.exp(hardness.mean(axis=0)), leverage.mean(axis=0), votes.std(axis=0)])
+        for place, index in enumerate(self.targets.two_part, len(self.names)):
+            name, logits = self.names[index], LOGIT_GAIN * np.concatenate(parts[place], axis=2)[0]
+            chances = (1 + np.tanh(logits / 2)) / 2
+            chance, departure = chances.mean(axis=0), values[name] - self.targets.usual[index]
+            values[name] = self.targets.usual[index] + chance * departure
+            # The spread of a value that is the usual one or, with that chance, another one of about this size.
+            size = np.hypot(departure / self.targets.scales[index], 1)
+            doubts[name][:, 0] = np.sqrt(chance * (1 - chance) * size**2 + chance * doubts[name][:, 0] ** 2)
+            doubts[name][:, 2] = chances.std(axis=0) * size + chance * doubts[name][:, 2]
         return Estimates(values, doubts)
 
 

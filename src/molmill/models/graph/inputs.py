@@ -8,7 +8,6 @@ from torch import Tensor
 
 from molmill.descriptors.neighbours import find_neighbours
 from molmill.kernels import kernel
-from molmill.models.dipoles import from_centre
 from molmill.models.graph.messages import Pairs
 from molmill.structures import Structures
 
@@ -33,23 +32,18 @@ class Graph:
         def tensor(values: np.ndarray) -> Tensor:
             return torch.from_numpy(values.astype("f4" if values.dtype.kind == "f" else "i8", copy=False)).to(device)
 
-        near, owners, states = find_neighbours(structures, cutoff), structures.owners, electronic_states(structures)
+        near, owners, states = find_neighbours(structures, cutoff), structures.owners, structures.electronic_states
         count = len(near.atoms)
         geometry = np.empty(count, np.int64), np.empty((count, 3), np.float32), np.empty((count, 8), np.float32)
         _describe_pairs(near.vectors, np.log1p(near.distances), cutoff, strength, *geometry)
         # As a share for each atom, which is size-consistent, and as a whole, which a small molecule's orbitals feel.
         states = np.hstack([10 * states / structures.sizes[:, None], np.tanh(states / 2)])
-        atoms = structures.numbers, states[owners], from_centre(structures), owners, structures.charges
+        atoms = structures.numbers, states[owners], structures.centred_positions, owners, structures.charges
         return cls(Pairs(*map(tensor, (near.offsets, near.atoms, *geometry))), *map(tensor, atoms))
 
     def total(self, values: Tensor) -> Tensor:
         """Sum (atoms, ...) values over each structure."""
         return values.new_zeros(len(self.charges), *values.shape[1:]).index_add_(0, self.owners, values)
-
-
-def electronic_states(structures: Structures) -> np.ndarray:
-    """(structures, 3): the positive charge, the negative charge and the unpaired electrons."""
-    return np.column_stack([structures.charges.clip(0), (-structures.charges).clip(0), structures.unpaired])
 
 
 @kernel

@@ -1,0 +1,103 @@
+"""The decisions that a run would take, as far as the start of its input shows them."""
+
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from molmill.decisions import Decision, distinct
+from molmill.formats.findings import geometry_decisions, unit_decisions
+from molmill.formats.options import ReadOptions
+from molmill.formats.survey import Survey
+from molmill.training import similarity
+from molmill.training.deciding import Labelling, target_decisions
+from molmill.training.label_table import LabelTable
+from molmill.training.split_words import grouping_in_words
+from molmill.units import MIXED
+
+if TYPE_CHECKING:
+    from molmill.study import Study
+
+# Numbers that say which record this is or how it was measured, and are not properties to learn.
+_BOOKKEEPING = re.compile(
+    r"(?i)(.*[_ ])?(index|idx|id|cid|step|timestep|time|frame|fold|split|occupancy|bfactor|masses|tags|move_mask)"
+    r"|(journal|cell|diffrn|exptl|refine|reflns|space_group|symmetry|cod|initial)_.*"
+    r"|num|no\.?|nr\.?|number|year|date|is_(test|train)"
+)
+
+
+def learnable_fields(found: Survey) -> list[str]:
+    """The numeric fields that vary and look like properties."""
+    varying = [name for name, about in found.properties.items() if about.minimum < about.maximum]
+    return [name for name in varying if name not in found.vectors and not _BOOKKEEPING.fullmatch(name)]
+
+
+def reading_decisions(found: Survey, options: ReadOptions, fields: Sequence[str]) -> list[Decision]:
+    """The join, the geometry, the units of these fields, and what would be left out."""
+    decisions = [found.join] if found.join else []
+    decisions += geometry_decisions(found.preparations, found.structures, options)
+    decisions += unit_decisions(fields, {"gasteiger": "e", **found.units}, options.units)
+    if problems := found.commonest_problems:
+        choice = f"{found.records - found.usable:,} of {'' if found.whole else 'the first '}{found.records:,} records"
+        evidence = f"the commonest cause is that of {problems[0].source}: {problems[0].cause}"
+        decisions.append(Decision("left out", choice, evidence, "the one that the cause names"))
+    return decisions
+
+
+def grouping_decision(found: Survey, rule: str | None = None) -> Decision:
+    """Runs of frames are looked for here. Copies and tautomers need every structure's bonds, so the run counts them."""
+    sample, evidence = found.sample, "the run counts the groups"
+    if len(sample) and not found.from_smiles:
+        orders, distances = similarity.atom_order_keys(sample), similarity.pair_distances(sample)
+        in_runs = len(np.unique(similarity.steps_of_runs(orders, distances, similarity.are_condensed(sample))))
+        evidence = f"{in_runs:,} of {_looked_at(found)} are nearly identical to a neighbouring frame, and {evidence}"
+        if in_runs > len(sample) / 5 and rule in (None, "skeleton", "bonds"):
+            return Decision("groups of the split", grouping_in_words(rule, blocks=True), evidence, "split.group")
+    return Decision("groups of the split", grouping_in_words(rule), evidence, "split.group")
+
+
+def label_decisions(
+    found: Survey, targets: Sequence[str], model: str, pooling: dict[str, str] | None, keep_outliers: bool = False
+) -> list[Decision]:
+    """The pooling of these targets, and the labels that look like failed calculations."""
+    sample = found.sample
+    targets = [name for name in targets if name in sample.valued_fields and found.units.get(name) != MIXED]
+    if not targets:
+        return []
+    atom_targets, elements = [name for name in targets if name not in sample.fields], np.unique(sample.numbers).tolist()
+    table = LabelTable.of(sample, targets, atom_targets, elements)
+    labels, training = Labelling(table, targets, atom_targets, found.units, pooling), np.ones(len(sample), bool)
+    failed = labels.failed(training, keep_outliers)
+    training[list(failed)] = False
+    decisions = []
+    if (~np.isnan(table.lowest[training])).any(axis=0).all():
+        decisions = target_decisions(labels.decide(training, np.ones(len(elements), bool)), model)
+    if failed:
+        evidence = f"the first is {sample.describe(min(failed))}: {failed[min(failed)]}"
+        choice = f"{len(failed):,} would be left out"
+        decisions.append(Decision("failed calculations", choice, evidence, f"models.{model}.keep_outliers"))
+    return [d._replace(evidence=f"{d.evidence} (judged here on {_looked_at(found)})") for d in decisions]
+
+
+def _looked_at(found: Survey) -> str:
+    is_all = found.whole and len(found.sample) == found.usable
+    return f"the {'' if is_all else 'first '}{len(found.sample):,} structures"
+
+
+def study_decisions(study: "Study", models: Sequence[str], found: Survey) -> list[Decision]:
+    """All that these models of a study would decide."""
+    from molmill.study.splitting import split_decision
+
+    targets = dict.fromkeys(target for name in models for target in study.models[name].targets)
+    decisions = reading_decisions(found, study.data.reading, list(targets))
+    for name in models:
+        model, split = study.models[name], study.split_of(study.models[name])
+        for geometry in {*model.trained_on, model.tested_on} - {"input"}:
+            choice = f"each molecule is relaxed with {geometry.upper()}"
+            decisions.append(Decision(f"{geometry} geometry", choice, "the study says so", "models.NAME.geometry"))
+        is_default = not (model.split or study.split).is_stated and not study.data.reading.test
+        decisions.append(split_decision(split, "it is the default" if is_default else "the study says so"))
+        decisions += [] if split.field else [grouping_decision(found, split.group)]
+        decisions += label_decisions(found, model.targets, name, getattr(model, "pooling", None), model.keep_outliers)
+    return distinct(decisions)

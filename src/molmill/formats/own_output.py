@@ -1,0 +1,40 @@
+"""How molmill knows the files that it wrote: those alone may be replaced, and none may pass for input."""
+
+import csv
+import re
+from pathlib import Path
+
+# The entries of a results folder, beside its .molmill.
+RESULTS = (
+    *("structures", "labels", "geometries", "screen", "descriptors", "training", "splits", "models", "previous"),
+    *("rejected.csv", "label_faults.csv", "decisions.csv", "report.html"),
+)
+PREDICTED_BY = "predicted_by"  # the tag, with the value "molmill", of each structure that `predict` writes
+MARK = re.compile(rf"{PREDICTED_BY}(?:=|: |>\s+)molmill")  # that tag in extended XYZ, mol2 and SDF
+_START = 1 << 25  # characters in which a file's first record must show the mark; an SDF has it after the atoms
+
+
+def is_prediction(path: Path) -> bool:
+    """Whether `predict` wrote this file. A table to which its user has added a column is the user's."""
+    if path.suffix.lower() == ".parquet":
+        from molmill.storage.shards import about_file
+
+        return "predictions" in about_file(path)
+    with path.open(encoding="utf-8", errors="replace") as file:
+        if path.suffix.lower() == ".csv":
+            return _is_prediction_header(next(csv.reader([file.readline(1 << 16)]), []))
+        return bool(MARK.search(_first_record(file.read(_START), path.suffix.lower())))
+
+
+def _is_prediction_header(header: list[str]) -> bool:
+    header = [name.removeprefix("'") for name in header]
+    targets = [name.removesuffix("_lower") for name in header if name.endswith("_lower")]
+    ours = {"structure", "name", "atom", "element", "geometry", "removed_parts", "flag", "rejected"}
+    ours |= {target + ending for target in targets for ending in ("", "_predicted", "_lower", "_upper", "_unit")}
+    return header[:2] == ["structure", "name"] and header[-2:] == ["flag", "rejected"] and set(header) <= ours
+
+
+def _first_record(text: str, suffix: str) -> str:
+    if suffix in (".xyz", ".extxyz"):
+        return "\n".join(text.split("\n", 2)[:2])
+    return text.partition("$$$$" if suffix == ".sdf" else "@<TRIPOS>ATOM")[0]
