@@ -8,6 +8,7 @@ import numpy as np
 from molmill.chemistry.molecules import MAX_LABEL_ATOMS, MAX_RELAX_ATOMS, NEW_ATOM, Built, Molecule, molecule_of
 from molmill.chemistry.worker import Failure, each, isolated
 from molmill.record import Record
+from molmill.structures import Structures
 
 Compute = Callable[[str, Sequence[Any]], list[Any]]  # as `worker.isolated`
 BUILT = "smiles"  # the tag "geometry" of a structure whose positions were built from its bonds
@@ -15,6 +16,13 @@ FORCE_FIELD = "force_field"  # the tag that says which of the FORCE_FIELDS relax
 FORCE_FIELDS = ("MMFF94", "UFF")
 REMOVED = "removed_parts"  # the tag with the SMILES of a salt's or solvate's other parts
 _EMBED = "molmill.chemistry.embedding:embed"
+
+
+def are_built(structures: Structures) -> np.ndarray:
+    """A mask of the structures that were built here. A user's own data may have a tag called force_field too."""
+    untagged = np.full(len(structures), "")
+    is_relaxed = np.isin(structures.tags.get(FORCE_FIELD, untagged), FORCE_FIELDS)
+    return is_relaxed & (structures.tags.get("geometry", untagged) == BUILT)
 
 
 def build_geometries(records: Mapping[int, Record], compute: Compute) -> dict[int, str]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from molmill.chemistry.building import FORCE_FIELD, FORCE_FIELDS, replace_geometries
+from molmill.chemistry.building import are_built, replace_geometries
 from molmill.chemistry.molecules import MAX_LABEL_ATOMS, MAX_RELAX_ATOMS, molecule_of
 from molmill.chemistry.worker import Failure, each
 from molmill.record import Record
@@ -29,7 +29,7 @@ def mmff_geometries(structures: Structures) -> tuple[Structures, dict[int, str]]
     A salt or solvate gives its parent. A structure that was built with MMFF94 or UFF already is left as it is.
     """
     records = _records(structures)
-    unbuilt = {index: record for index, record in records.items() if record.tags.get(FORCE_FIELD) not in FORCE_FIELDS}
+    unbuilt = {index: records[index] for index in np.flatnonzero(~are_built(structures)).tolist()}
     if not unbuilt:
         return structures, {}
     causes = replace_geometries(unbuilt)

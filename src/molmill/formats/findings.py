@@ -5,20 +5,12 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from molmill.chemistry.building import BUILT, FORCE_FIELD, FORCE_FIELDS, REMOVED
+from molmill.chemistry.building import FORCE_FIELD, REMOVED, are_built
 from molmill.decisions import Decision
 from molmill.formats.options import ReadOptions
 from molmill.formats.records import Rejection
 from molmill.structures import Structures
 from molmill.units import MIXED
-
-
-def are_built(structures: Structures) -> np.ndarray:
-    """A mask of the structures whose geometry was built from their bonds, as for a SMILES."""
-    geometry, force_field = (
-        structures.tags.get(tag, np.full(len(structures), "")) for tag in ("geometry", FORCE_FIELD)
-    )
-    return (geometry == BUILT) & np.isin(force_field, FORCE_FIELDS)
 
 
 def preparations(structures: Structures) -> Counter[str]:

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from molmill.chemistry.building import without_embedding
+from molmill.chemistry.building import are_built, without_embedding
 from molmill.decisions import Decision
-from molmill.formats.findings import are_built, preparations
+from molmill.formats.findings import preparations
 from molmill.formats.frames import frames, in_batches
 from molmill.formats.labels import LINE, Labels, leftover_notes, lines_used
 from molmill.formats.options import DOUBTS, ReadOptions

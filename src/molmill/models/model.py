@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from molmill.chemistry.building import are_built
 from molmill.descriptors.neighbours import too_crowded
 from molmill.elements import SYMBOLS
 from molmill.errors import MolmillError
-from molmill.formats.findings import are_built
 from molmill.models import domain
 from molmill.models.intervals import Intervals, looseness
 from molmill.models.kinds import KINDS

@@ -14,9 +14,10 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from molmill.chemistry.building import are_built
 from molmill.chemistry.worker import Failure, isolated
 from molmill.errors import MolmillError
-from molmill.formats.findings import are_built, geometry_decisions, preparations
+from molmill.formats.findings import geometry_decisions, preparations
 from molmill.formats.frames import frames, in_batches, parse_frame, shard_atoms
 from molmill.formats.labels import Labels, leftover_notes, lines_used
 from molmill.formats.options import ReadOptions

@@ -17,6 +17,7 @@ from molmill.stages.sharded import WATER, each_shard, failures, load_shard, shar
 from molmill.storage.shards import write_structures
 from molmill.structures import Structures
 
+_BUILDING_TAGS = ("geometry", FORCE_FIELD)  # which tell that a structure was built when it was read
 _GAFF_COUNTS = ("relaxed", "unconverged", "default_parameters", "bonds_changed")
 
 
@@ -27,11 +28,11 @@ def run(context: Context) -> Facts:
 def _with_mmff(context: Context) -> Facts:
     def work(index: int, path: Path) -> Facts:
         structures = load_shard(context, index)
-        relaxed, causes = mmff_geometries(_bare(structures, kept_tag=FORCE_FIELD))
+        relaxed, causes = mmff_geometries(_bare(structures, kept_tags=_BUILDING_TAGS))
         write_structures(path, relaxed)
         return failures(structures, causes) | {"preparations": dict(preparations(relaxed))}
 
-    receipts = each_shard(context, "geometries/mmff", lambda index: shard_inputs(context, index, [FORCE_FIELD]), work)
+    receipts = each_shard(context, "geometries/mmff", lambda index: shard_inputs(context, index, _BUILDING_TAGS), work)
     counts = sum((Counter(receipt.facts["preparations"]) for receipt in receipts), Counter[str]())
     choice = "each molecule is built anew from its canonical form, here and in predictions"
     decision = Decision("mmff geometry", choice, force_fields_in_words(counts), "models.NAME.geometry")
@@ -69,8 +70,8 @@ def _with_gaff(context: Context) -> Facts:
     return {"decisions": [Decision("gaff geometry", choice, evidence, "gaff.keep_distorted")]}
 
 
-def _bare(structures: Structures, kept_tag: str = "") -> Structures:
+def _bare(structures: Structures, kept_tags: tuple[str, ...] = ()) -> Structures:
     """Without names and labels, so that editing one of those leaves the geometries' files as they are."""
     unnamed = np.full(len(structures), "", object)
-    tags = {name: values for name, values in structures.tags.items() if name == kept_tag}
+    tags = {name: values for name, values in structures.tags.items() if name in kept_tags}
     return replace(structures, names=unnamed, fields={}, atom_fields={}, tags=tags, units={}, vectors=frozenset())
