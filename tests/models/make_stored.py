@@ -1,6 +1,7 @@
-"""Store a tiny model of each kind, and what it predicts: python tests/models/make_stored.py tests/models/format-N
+"""Store tiny models, and what they predict: python tests/models/make_stored.py tests/models/format-N
 
-Run it once for a new model format. The folders of earlier formats stay as they are.
+Run it once for a new model format. The folders of earlier formats stay as they are. A kind of model whose own arrays
+are as in the last format need not be stored again.
 """
 
 import json
@@ -19,14 +20,14 @@ import molmill
 from molmill.study import WORKFLOW
 
 MODELS = {
-    "graph": {"kind": "graph", "targets": ["homo", "U0", "gasteiger"], "effort": "quick", "steps": 150},
-    "forest": {"kind": "forest", "targets": ["gasteiger"], "trees": 4, "select": "paper", "geometry": "gaff"},
-    "coulomb": {"kind": "coulomb", "targets": ["homo"], "steps": 20},
+    "graph": {"kind": "graph", "targets": ["homo", "U0", "gasteiger", "fluorines"], "effort": "quick", "steps": 150},
+    "forest": {"kind": "forest", "targets": ["gasteiger"], "trees": 4, "select": "paper", "geometry": "mmff"},
 }
 
 with tempfile.TemporaryDirectory() as scratch:
     home, folder, expected = Path(scratch), Path(sys.argv[1]), {}
     sample = molmill.read(WORKFLOW / "studies/data/qm9-sample.xyz.xz")
+    sample.fields["fluorines"] = sample.sum_by_structure(sample.numbers == 9)  # a target that is mostly zero
     ase.io.write(home / "small.xyz", sample[np.argsort(sample.sizes, kind="stable")[:300]].to_ase())
     study = {"data": {"path": "small.xyz", "units": {"homo": "eV", "U0": "eV"}}, "models": MODELS}
     (home / "study.yaml").write_text(yaml.safe_dump(study))

@@ -1,4 +1,4 @@
-"""`predict` and the Python interface, on stored models of format 1."""
+"""`predict` and the Python interface, on stored models."""
 
 import csv
 import json
@@ -46,10 +46,10 @@ def mixed(tmp_path):
     return tmp_path / "new.xyz"
 
 
-@pytest.mark.parametrize("kind", ["graph", "forest", "coulomb"])
-def test_a_stored_model_still_gives_what_it_gave(kind):
-    assessed = molmill.load_model(STORED / f"{kind}.h5").assess([molecule("H2O"), molecule("HCN")])
-    for target, expected in json.loads((STORED / "expected.json").read_text())[kind].items():
+@pytest.mark.parametrize("path", sorted(STORED.parent.glob("format-*/*.h5")), ids=lambda p: f"{p.parent.name}/{p.stem}")
+def test_a_stored_model_still_gives_what_it_gave(path):
+    assessed = molmill.load_model(path).assess([molecule("H2O"), molecule("HCN")])
+    for target, expected in json.loads((path.parent / "expected.json").read_text())[path.stem].items():
         np.testing.assert_allclose([assessed.values[target], assessed.upper[target]], expected, rtol=0, atol=2e-3)
 
 
