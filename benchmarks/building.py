@@ -17,7 +17,7 @@ from rdkit import Chem, rdBase
 from rdkit.Chem import AllChem
 
 from molmill.formats.options import DEFAULTS
-from molmill.formats.reading import frames, parse_frames
+from molmill.inputs.reading import frames, parse_frames
 
 RUN = 500
 TOLERANCE = 0.1  # Å

@@ -16,12 +16,12 @@ from pathlib import Path
 import psutil
 from measure import MOLMILL, ROOT, run
 
-from molmill.stages.jobs import Plan
+from molmill.runtime.jobs import Plan
 
 sys.path.append(str(ROOT / "tests"))
 from runs import SMALL_STUDY, differences, processes, results, write_study
 
-VICTIMS = {"a rank": "molmill.stages.rank", "Snakemake": "snakemake", "everything": ""}
+VICTIMS = {"a rank": "molmill.runtime.rank", "Snakemake": "snakemake", "everything": ""}
 kills, draw = int(sys.argv[1]) if sys.argv[1:] else 50, random.Random(0)
 
 
@@ -32,7 +32,7 @@ def finished_tasks(out):
 
 
 def running_job(out):
-    return next((rank.info["cmdline"][-2] for rank in processes(out, "molmill.stages.rank")), None)
+    return next((rank.info["cmdline"][-2] for rank in processes(out, "molmill.runtime.rank")), None)
 
 
 with tempfile.TemporaryDirectory() as scratch:

@@ -9,8 +9,8 @@ from pathlib import Path
 import pyarrow.parquet as pq
 from measure import MOLMILL, qm9, run, timed, usage
 
-from molmill.stages.jobs import Plan
-from molmill.stages.status import Status
+from molmill.runtime.jobs import Plan
+from molmill.runtime.status import Status
 
 JOB = "featurize/steinhardt"
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from measure import MOLMILL, qm9, run
 
-from molmill.stages.jobs import Plan
-from molmill.stages.status import Status
+from molmill.runtime.jobs import Plan
+from molmill.runtime.status import Status
 
 with tempfile.TemporaryDirectory() as scratch:
     out, seconds, cpus = Path(sys.argv[1] if sys.argv[1:] else scratch), {}, sorted(os.sched_getaffinity(0))

@@ -6,7 +6,7 @@ import sys
 import time
 from pathlib import Path
 
-from molmill.stages.jobs import Plan
+from molmill.runtime.jobs import Plan
 
 ROOT = Path(__file__).parents[1]
 SAMPLE = ROOT / "workflow/studies/data/qm9-sample.xyz.xz"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from measure import MOLMILL, ROOT, qm9, run
 
-from molmill.formats.reading import frames
+from molmill.inputs.reading import frames
 
 sys.path.append(str(ROOT / "tests"))
 from runs import differences, made, results, write_study

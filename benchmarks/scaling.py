@@ -6,7 +6,7 @@ from pathlib import Path
 
 from measure import MOLMILL, qm9, run, usage
 
-from molmill.formats.reading import frames
+from molmill.inputs.reading import frames
 
 STUDY = """
 data: {path: input}

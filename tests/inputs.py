@@ -9,7 +9,7 @@ from rdkit import Chem
 from rdkit.Chem import AllChem
 
 from molmill.formats.options import ReadOptions
-from molmill.formats.reading import frames, parse_frames
+from molmill.inputs.reading import frames, parse_frames
 
 WATER = "3\nwater\nO 0.0 0.0 0.1173\nH 0.0 0.7572 -0.4692\nH 0.0 -0.7572 -0.4692\n"
 

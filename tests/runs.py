@@ -13,7 +13,7 @@ import psutil
 import yaml
 
 from molmill.cli.running import StudyRun, execute
-from molmill.stages.folder import STOP_SIGNALS
+from molmill.runtime.folder import STOP_SIGNALS
 from molmill.study import load_study
 
 ROOT = Path(__file__).parents[1]
@@ -123,7 +123,7 @@ def processes(folder, word=""):
 def with_hook(folder, code):
     """An environment in which every rank runs `code` at its start. RANK is its rank and JOB its job."""
     folder.mkdir(exist_ok=True)
-    head = "import os, sys\nif 'molmill.stages.rank' in sys.orig_argv:\n"
+    head = "import os, sys\nif 'molmill.runtime.rank' in sys.orig_argv:\n"
     head += "    RANK, JOB = int(os.environ.get('PMI_RANK', 0)), sys.orig_argv[-2]\n"
     (folder / "sitecustomize.py").write_text(head + "".join(f"    {line}\n" for line in code.strip().splitlines()))
     return {"PYTHONPATH": str(folder)}

@@ -43,5 +43,7 @@ def test_a_dry_run_needs_no_mpi_and_nothing_heavy(tmp_path):
     code = "import atexit, sys, molmill.cli.main as m; atexit.register(lambda: print(*sys.modules)); m.main()"
     command = [sys.executable, "-c", code, "run", "demo", "--dry-run"]
     words = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stdout.split()
-    assert "molmill.stages.plan" in words and not {"mpi4py", "torch", "numba", "openbabel", "snakemake"} & set(words)
+    assert "molmill.planning.planner" in words and not {"mpi4py", "torch", "numba", "openbabel", "snakemake"} & set(
+        words
+    )
     assert not list(tmp_path.iterdir())

@@ -5,7 +5,7 @@ from runs import SAMPLE, write_study
 
 from molmill import MolmillError
 from molmill.cli.running import StudyRun
-from molmill.stages.plan import make_plan
+from molmill.planning.planner import make_plan
 from molmill.study import BUNDLED, load_study
 
 FOREST = {"kind": "forest", "targets": ["gasteiger"]}

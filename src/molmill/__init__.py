@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from molmill.descriptors.fingerprints import steinhardt_names
     from molmill.descriptors.steinhardt import steinhardt
     from molmill.errors import MolmillError
-    from molmill.formats.reading import read
+    from molmill.inputs.reading import read
     from molmill.models.model import Assessment, Model, load_model
     from molmill.structures import Structures
 

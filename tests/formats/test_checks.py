@@ -18,7 +18,7 @@ from rdkit.Chem import AllChem
 import molmill
 from molmill import MolmillError, Structures
 from molmill.elements import RADII
-from molmill.formats.checks import CLOSEST, faults
+from molmill.inputs.checks import CLOSEST, faults
 
 
 def as_xyz(images):

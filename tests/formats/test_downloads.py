@@ -8,7 +8,7 @@ import pytest
 from runs import molmill_fails, molmill_ok
 
 from molmill import MolmillError
-from molmill.formats.downloads import Download, fetch
+from molmill.inputs.downloads import Download, fetch
 
 
 @pytest.fixture

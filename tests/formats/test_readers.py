@@ -20,9 +20,9 @@ from rdkit import Chem
 
 import molmill
 from molmill import MolmillError, Structures
-from molmill.formats import sources
-from molmill.formats.frames import frames, parse_frame
 from molmill.formats.options import DEFAULTS
+from molmill.inputs import sources
+from molmill.inputs.frames import frames, parse_frame
 from molmill.storage.shards import write_structures
 
 MOLS = [embedded("CC(=O)[O-]", "acetate", gap=1.5, dipole="0.1 0.2 0.3"), embedded("[CH3]", "methyl", note="a b")]

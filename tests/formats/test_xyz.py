@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from runs import qm9_records
 
 import molmill
-from molmill.formats.reading import frames, parse_frames
+from molmill.inputs.reading import frames, parse_frames
 
 WATER = "3\nwater\nO 0.0 0.0 0.1173\nH 0.0 0.7572 -0.4692\nH 0.0 -0.7572 -0.4692\n"
 HCL = "2\nhydrogen chloride\nCl 0.0 0.0 0.0\nH 0.0 0.0 1.275e+00\n"

@@ -71,7 +71,7 @@ def assert_heals(out, undisturbed):
 @pytest.mark.parametrize(
     ("victim", "cause"),
     [
-        ("molmill.stages.rank", "a rank was killed"),
+        ("molmill.runtime.rank", "a rank was killed"),
         ("molmill.stages", "Snakemake failed"),
         ("snakemake", "Snakemake was killed"),
     ],
@@ -88,7 +88,7 @@ def test_a_killed_process(out, undisturbed, victim, cause):
 
 def test_a_job_that_is_killed_before_its_first_heartbeat_counts_as_failed(out):
     code = """
-from molmill.stages import context
+from molmill.runtime import context
 from molmill.storage import leases
 leases.BEAT = 600
 context.Context.warm = lambda *_: os.killpg(0, 9)
@@ -108,7 +108,7 @@ def test_everything_killed(out, undisturbed):
 
 def test_a_run_beside_orphans_is_refused_until_they_are_gone(out, undisturbed):
     run = half_way(out)
-    ranks = processes(out, "molmill.stages.rank")
+    ranks = processes(out, "molmill.runtime.rank")
     for rank in ranks:
         rank.suspend()
     run.kill()

@@ -9,7 +9,7 @@ from runs import made, qm9_records, run_here, write_study
 
 import molmill
 from molmill import MolmillError
-from molmill.stages import source
+from molmill.planning import source
 
 pytestmark = pytest.mark.xdist_group("graph")
 MODEL = {"kind": "graph", "targets": ["y"], "effort": "quick", "steps": 2}

@@ -44,7 +44,7 @@ def test_a_signal_leaves_a_checkpoint_which_is_resumed_unless_damaged(finished, 
     words = ["run", finished / "study.yaml", "--out", untrained, "--ranks", 1, "--only", "net"]
     run = start(*words, env={**hook, "WAIT": "1"})
     until(lambda: 4 in steps(untrained))
-    processes(untrained, "molmill.stages.rank")[0].send_signal(number)
+    processes(untrained, "molmill.runtime.rank")[0].send_signal(number)
     (untrained.parent / "go").touch()
     assert finish(run)[0] == 128 + number
     [checkpoint] = untrained.glob(".molmill/checkpoints/net/*")

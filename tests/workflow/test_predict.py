@@ -159,7 +159,7 @@ def test_a_large_input_goes_over_ranks_and_resumes_after_a_kill(sample, tmp_path
     if out == "shards":
         run = start(*words, "--ranks", 2, env=holding(tmp_path / "hook", "predict/shards", 2))
         until(lambda: len(list(tmp_path.glob("hook/held*"))) == 2)
-        rank = processes(work, "molmill.stages.rank")[0]
+        rank = processes(work, "molmill.runtime.rank")[0]
         shared = [Path(mapped.path) for mapped in rank.memory_maps() if "mpich_shm" in mapped.path]
         rank.send_signal(signal.SIGKILL)
         assert shared and not any(file.exists() for file in shared)

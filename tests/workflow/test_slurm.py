@@ -28,7 +28,7 @@ from runs import (
     write_study,
 )
 
-from molmill.stages.endings import first_to_end, known_cause
+from molmill.runtime.failures import first_to_end, known_cause
 
 pytestmark = pytest.mark.xdist_group("slurm")
 FOREST_RESULTS = ("descriptors/*/*", "labels/*/*", "models/charges/*")

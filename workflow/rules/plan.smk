@@ -1,7 +1,7 @@
 # The plan behind the rules. Each job declares only its manifest, as Snakemake deletes a failed job's outputs.
 
 from molmill.stages import VERSIONS
-from molmill.stages.snakefile import Rules
+from molmill.planning.snakefile import Rules
 
 STUDY = Rules(workflow, config)
 

@@ -16,15 +16,15 @@ from molmill.cli.inspecting import show_problems
 from molmill.cli.previewing import learnable_fields, study_decisions
 from molmill.cli.summaries import show_decisions
 from molmill.errors import MolmillError, suggestion
-from molmill.formats.frames import input_files
-from molmill.formats.labels import Labels
-from molmill.formats.own_output import RESULTS, is_prediction
-from molmill.formats.survey import Survey, survey
 from molmill.formats.table import KNOWN
 from molmill.formats.text import stem
+from molmill.inputs.frames import input_files
+from molmill.inputs.labels import Labels
+from molmill.inputs.own_output import RESULTS, is_prediction
+from molmill.inputs.survey import Survey, survey
 from molmill.models.kinds import refuse_mixed_units, refuse_vector
+from molmill.planning.source import respelt
 from molmill.report.numbers import counted
-from molmill.stages.source import respelt
 from molmill.storage.atomic import write_text
 from molmill.study import Study, build_study
 from molmill.study.data import Data

@@ -11,8 +11,8 @@ from molmill.cli.summaries import print_table, show_decisions
 from molmill.elements import SYMBOLS
 from molmill.errors import MolmillError
 from molmill.formats.options import ReadOptions
-from molmill.formats.survey import Survey, survey
 from molmill.formats.table import KNOWN
+from molmill.inputs.survey import Survey, survey
 from molmill.report.numbers import counted
 
 _COUNTS = ("records", "structures", "usable", "atoms", "largest", "periodic", "charged", "from_smiles")

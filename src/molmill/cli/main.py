@@ -48,7 +48,7 @@ def run(
 ) -> None:
     """Run a study, or resume it."""
     from molmill.cli.running import StudyRun
-    from molmill.stages.migration import as_begun
+    from molmill.planning.migration import as_begun
     from molmill.study import load_study
 
     folder = out or Path("results", Path(study).stem)
@@ -174,7 +174,7 @@ def init(
 @app.command()
 def fetch(dataset: Annotated[str, Argument(help="qm9 or qm7b.")]) -> None:
     """Download a public data set into the cache, and print where it is."""
-    from molmill.formats import downloads
+    from molmill.inputs import downloads
 
     if dataset not in downloads.DATASETS:
         raise MolmillError(f'no data set "{dataset}"; the choices are: {", ".join(downloads.DATASETS)}')

@@ -9,17 +9,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from molmill.errors import MolmillError
-from molmill.formats.frames import input_files, small_input
 from molmill.formats.options import ReadOptions
-from molmill.formats.own_output import is_prediction
 from molmill.formats.records import Numbered
-from molmill.formats.sources import is_part_of
 from molmill.formats.writing import WRITERS
+from molmill.inputs.frames import input_files, small_input
+from molmill.inputs.own_output import is_prediction
+from molmill.inputs.sources import is_part_of
 from molmill.report.numbers import counted
 from molmill.storage.atomic import replacing
 
 if TYPE_CHECKING:
-    from molmill.stages.jobs import Plan
+    from molmill.runtime.jobs import Plan
 
 SUFFIXES = (".csv", ".parquet", *WRITERS)
 SHARD_ATOMS = 65536
@@ -92,7 +92,7 @@ class Prediction:
 
     def plan(self) -> "Plan":
         from molmill.models.model import describe_model
-        from molmill.stages.plan import prediction_plan
+        from molmill.planning.planner import prediction_plan
 
         describe_model(self.model)
         return prediction_plan(
@@ -107,7 +107,7 @@ class Prediction:
 
     def preview(self, plan: "Plan") -> None:
         from molmill.models.model import describe_model
-        from molmill.stages.estimate import sample_input
+        from molmill.planning.estimates import sample_input
 
         about, (structures, atoms, _, exact) = describe_model(self.model), sample_input(self.source, self.options)
         size = f"{'' if exact else 'about '}{counted(structures, 'structure')} with {counted(atoms, 'atom')}"

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from molmill.decisions import Decision, distinct
-from molmill.formats.findings import geometry_decisions, unit_decisions
 from molmill.formats.options import ReadOptions
-from molmill.formats.survey import Survey
+from molmill.inputs.findings import geometry_decisions, unit_decisions
+from molmill.inputs.survey import Survey
 from molmill.training import similarity
 from molmill.training.deciding import Labelling, target_decisions
 from molmill.training.label_table import LabelTable

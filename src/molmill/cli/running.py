@@ -12,16 +12,16 @@ from typing import Protocol
 
 from molmill.cli.summaries import show_plan, show_results
 from molmill.errors import MolmillError
-from molmill.formats.frames import small_input
+from molmill.inputs.frames import small_input
 from molmill.parallel.launchers import in_slurm_job
-from molmill.stages import folder as claims
-from molmill.stages.checking import check_study
-from molmill.stages.jobs import Plan
-from molmill.stages.plan import make_plan
-from molmill.stages.previous import begin
-from molmill.stages.snakefile import FOLDER
-from molmill.stages.source import data_path, fetch_missing
-from molmill.stages.status import find_error
+from molmill.planning.checks import check_study
+from molmill.planning.planner import make_plan
+from molmill.planning.previous import begin
+from molmill.planning.snakefile import FOLDER
+from molmill.planning.source import data_path, fetch_missing
+from molmill.runtime import folder as claims
+from molmill.runtime.jobs import Plan
+from molmill.runtime.status import find_error
 from molmill.study import WORKFLOW, Study
 
 
@@ -95,7 +95,7 @@ def execute(request: Request) -> int:
         if not plan.pending(folder):
             print("Everything is up to date.")
         elif not request.needs_ranks():
-            from molmill.stages.rank import run_alone
+            from molmill.runtime.rank import run_alone
 
             run_alone(plan, folder)
         elif code := _snakemake(folder.absolute(), request.ranks):

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from molmill.decisions import Decision
 from molmill.report.numbers import counted, duration, error, fit_quality, share, size
-from molmill.stages.folder import RUN, job_lease
-from molmill.stages.jobs import Plan
-from molmill.stages.records import all_decisions, all_rejections
-from molmill.stages.status import Status
+from molmill.runtime.folder import RUN, job_lease
+from molmill.runtime.jobs import Plan
+from molmill.runtime.records import all_decisions, all_rejections
+from molmill.runtime.status import Status
 from molmill.storage.leases import is_held
 
 if TYPE_CHECKING:
@@ -46,10 +46,10 @@ def show_decisions(decisions: Sequence[Decision]) -> None:
 
 def show_plan(study: "Study", plan: Plan, folder: Path) -> None:
     from molmill.cli.previewing import study_decisions
-    from molmill.formats.survey import survey
-    from molmill.stages.estimate import disk_by_job, measure_input
-    from molmill.stages.previous import outdated_results
-    from molmill.stages.source import data_path, missing_downloads, reading_options
+    from molmill.inputs.survey import survey
+    from molmill.planning.estimates import disk_by_job, measure_input
+    from molmill.planning.previous import outdated_results
+    from molmill.planning.source import data_path, missing_downloads, reading_options
 
     for download in missing_downloads(study):
         print(f"Would download {download.name} from {download.urls[0]}")

@@ -15,11 +15,11 @@ from typing import IO
 
 from molmill.errors import MolmillError
 from molmill.parallel.launchers import default_ranks, launch_command, rank_environment, recover_allocation
-from molmill.stages import folder
-from molmill.stages.endings import first_to_end, known_cause, last_words
-from molmill.stages.jobs import Job, Plan
-from molmill.stages.progress import show_progress
-from molmill.stages.status import Status, error_line, find_error
+from molmill.runtime import folder
+from molmill.runtime.failures import first_to_end, known_cause, last_words
+from molmill.runtime.jobs import Job, Plan
+from molmill.runtime.progress import show_progress
+from molmill.runtime.status import Status, error_line, find_error
 
 
 def main(name: str) -> int:
@@ -56,7 +56,7 @@ def _launch(job: Job) -> tuple[int, str]:
     recover_allocation()
     ranks = 1 if job.stage == "report" else int(os.environ.get("MOLMILL_RANKS") or default_ranks())
     # -P: a folder of results called "models" or "training" must not shadow a module.
-    command = launch_command(ranks, [sys.executable, "-P", "-m", "molmill.stages.rank", job.id, str(ranks)])
+    command = launch_command(ranks, [sys.executable, "-P", "-m", "molmill.runtime.rank", job.id, str(ranks)])
     Status.clear(job)
     tail: deque[bytes] = deque(maxlen=200)
     job.log.parent.mkdir(exist_ok=True)

@@ -11,10 +11,10 @@ from molmill.descriptors.neighbours import too_crowded
 from molmill.models import domain
 from molmill.models.intervals import Intervals
 from molmill.models.model import Model, row_elements
-from molmill.stages.context import Context, Facts
+from molmill.runtime.context import Context, Facts
+from molmill.runtime.sharded import load_shard, shard_inputs, shards
 from molmill.stages.fits import CALIBRATES, TRAINS
 from molmill.stages.model_files import TrainedFit
-from molmill.stages.sharded import load_shard, shard_inputs, shards
 from molmill.storage.arrays import read_arrays, write_arrays
 from molmill.storage.receipts import STATE, Receipt
 from molmill.storage.shards import read_columns

@@ -14,12 +14,12 @@ from molmill.errors import MolmillError
 from molmill.models.dipoles import dipoles
 from molmill.models.model import Assessment, Model, row_elements
 from molmill.report.numbers import counted, error
+from molmill.runtime.context import Context, Facts, Task
+from molmill.runtime.sharded import failures, load_shard, note_failures, shard_inputs, shards
 from molmill.stages import model_files
 from molmill.stages.calibrate import calibrated
-from molmill.stages.context import Context, Facts, Task
 from molmill.stages.fits import folds
 from molmill.stages.predict import get_ready
-from molmill.stages.sharded import failures, load_shard, note_failures, shard_inputs, shards
 from molmill.storage.receipts import STATE, digest
 from molmill.storage.shards import row_keys, write_columns
 from molmill.targets import Target

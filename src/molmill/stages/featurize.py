@@ -4,8 +4,8 @@ from pathlib import Path
 
 from molmill.descriptors.fingerprints import in_order
 from molmill.descriptors.table import DESCRIPTORS, Descriptor, Settings
-from molmill.stages.context import Context, Facts
-from molmill.stages.sharded import WATER, each_shard, failures, load_shard, shard_inputs, shards
+from molmill.runtime.context import Context, Facts
+from molmill.runtime.sharded import WATER, each_shard, failures, load_shard, shard_inputs, shards
 from molmill.startup import import_vesin_without_torch
 from molmill.storage.shards import row_keys, write_columns
 

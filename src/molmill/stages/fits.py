@@ -9,7 +9,7 @@ import xxhash
 
 from molmill.errors import MolmillError
 from molmill.models.intervals import FEWEST
-from molmill.stages.context import Context
+from molmill.runtime.context import Context
 from molmill.storage.receipts import STATE
 from molmill.storage.shards import read_columns
 from molmill.training.deciding import Labelling

@@ -10,11 +10,11 @@ import numpy as np
 
 from molmill.elements import SYMBOLS
 from molmill.errors import MolmillError
-from molmill.formats.findings import unit_decisions
+from molmill.inputs.findings import unit_decisions
 from molmill.models.kinds import check_target, refuse_mixed_units, refuse_word
-from molmill.stages.context import Context, Facts
+from molmill.runtime.context import Context, Facts
+from molmill.runtime.sharded import check_rejections, each_shard, load_shard, shard_inputs, shards
 from molmill.stages.featurize import chosen_fingerprints
-from molmill.stages.sharded import check_rejections, each_shard, load_shard, shard_inputs, shards
 from molmill.storage.shards import read_columns, row_keys
 from molmill.structures import Structures
 from molmill.training.examples import Rows

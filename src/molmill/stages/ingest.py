@@ -17,16 +17,16 @@ import xxhash
 from molmill.chemistry.building import are_built
 from molmill.chemistry.worker import Failure, isolated
 from molmill.errors import MolmillError
-from molmill.formats.findings import geometry_decisions, preparations
-from molmill.formats.frames import frames, in_batches, parse_frame, shard_atoms
-from molmill.formats.labels import Labels, leftover_notes, lines_used
 from molmill.formats.options import ReadOptions
-from molmill.formats.reading import parse_frames
 from molmill.formats.records import Numbered, Rejection
 from molmill.formats.table import KNOWN
 from molmill.formats.tables import write_csv
 from molmill.formats.xyz import qm9_index
-from molmill.stages.context import Context, Facts, Task
+from molmill.inputs.findings import geometry_decisions, preparations
+from molmill.inputs.frames import frames, in_batches, parse_frame, shard_atoms
+from molmill.inputs.labels import Labels, leftover_notes, lines_used
+from molmill.inputs.reading import parse_frames
+from molmill.runtime.context import Context, Facts, Task
 from molmill.storage.receipts import SCRATCH, STATE, Receipt, checksum, digest, discard
 from molmill.storage.shards import KINDS, part, read_structures, write_structures
 from molmill.structures import Structures

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from molmill.chemistry.calculations import gasteiger_charges
-from molmill.stages.context import Context, Facts
-from molmill.stages.sharded import each_shard, failures, load_shard, shard_inputs
+from molmill.runtime.context import Context, Facts
+from molmill.runtime.sharded import each_shard, failures, load_shard, shard_inputs
 from molmill.storage.shards import row_keys, write_columns
 
 

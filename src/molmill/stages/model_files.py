@@ -13,8 +13,8 @@ import pyarrow.parquet as pq
 
 from molmill.formats.tables import write_csv
 from molmill.models.model import Model, save_model
-from molmill.stages.context import Context
-from molmill.stages.sharded import load_shard, shard_inputs
+from molmill.runtime.context import Context
+from molmill.runtime.sharded import load_shard, shard_inputs
 from molmill.storage.arrays import read_arrays, write_arrays
 from molmill.storage.receipts import STATE, Receipt, digest
 from molmill.storage.shards import as_arrow, metadata, read_columns

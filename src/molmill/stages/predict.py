@@ -4,15 +4,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from molmill.errors import MolmillError
-from molmill.formats.frames import frames, in_batches, shard_atoms
 from molmill.formats.options import ReadOptions
 from molmill.formats.records import Numbered
 from molmill.formats.table import KNOWN
+from molmill.inputs.frames import frames, in_batches, shard_atoms
 from molmill.models.model import load_model, warm
-from molmill.stages.context import Context, Facts, Task
+from molmill.runtime.context import Context, Facts, Task
+from molmill.runtime.sharded import WATER
 from molmill.stages.ingest import content_key
 from molmill.stages.predictions import check_predicted, write_batch
-from molmill.stages.sharded import WATER
 from molmill.storage.receipts import Receipt, checksum
 from molmill.storage.shards import join_tables, part
 

@@ -11,11 +11,11 @@ from molmill.chemistry.building import FORCE_FIELD, REMOVED
 from molmill.elements import SYMBOLS
 from molmill.errors import MolmillError
 from molmill.formats.options import ReadOptions
-from molmill.formats.own_output import PREDICTED_BY
-from molmill.formats.reading import parse_frames
 from molmill.formats.records import Numbered
 from molmill.formats.tables import write_csv
 from molmill.formats.writing import WRITERS, placeholders
+from molmill.inputs.own_output import PREDICTED_BY
+from molmill.inputs.reading import parse_frames
 from molmill.models.model import Assessment, Model
 from molmill.record import READ_FROM
 from molmill.structures import Structures

@@ -10,10 +10,10 @@ from molmill.chemistry.building import FORCE_FIELD
 from molmill.chemistry.calculations import gaff_distortions, gaff_geometries, mmff_geometries
 from molmill.decisions import Decision
 from molmill.descriptors.bonds import bond_graph_keys
-from molmill.formats.findings import force_fields_in_words, preparations, salt_decisions
+from molmill.inputs.findings import force_fields_in_words, preparations, salt_decisions
 from molmill.models.preparing import with_later_causes
-from molmill.stages.context import Context, Facts
-from molmill.stages.sharded import WATER, each_shard, failures, load_shard, shard_inputs
+from molmill.runtime.context import Context, Facts
+from molmill.runtime.sharded import WATER, each_shard, failures, load_shard, shard_inputs
 from molmill.storage.shards import write_structures
 from molmill.structures import Structures
 

@@ -10,8 +10,8 @@ from molmill.record import READ_FROM
 from molmill.report import figures
 from molmill.report.page import model_section, render
 from molmill.report.parity import survey
-from molmill.stages.context import Context, Facts
-from molmill.stages.records import all_decisions, all_rejections
+from molmill.runtime.context import Context, Facts
+from molmill.runtime.records import all_decisions, all_rejections
 from molmill.storage.arrays import read_arrays
 from molmill.storage.shards import read_columns, read_structures
 

@@ -7,11 +7,11 @@ import numpy as np
 from molmill.descriptors.fingerprints import PAPER_SELECTION, Fingerprint
 from molmill.descriptors.table import DESCRIPTORS
 from molmill.formats.tables import write_csv
-from molmill.stages.context import Context, Facts
+from molmill.runtime.context import Context, Facts
+from molmill.runtime.sharded import WATER, load_shard
 from molmill.stages.featurize import review
 from molmill.stages.fits import Fit, labelling
 from molmill.stages.gather import gather
-from molmill.stages.sharded import WATER, load_shard
 from molmill.stages.split import compare, comparison_inputs
 from molmill.stages.train_forest import grow
 from molmill.storage.receipts import STATE, Receipt

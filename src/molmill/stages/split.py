@@ -9,8 +9,8 @@ import numpy as np
 from molmill.decisions import Decision
 from molmill.descriptors.bonds import bond_keys
 from molmill.errors import MolmillError, suggestion
-from molmill.stages.context import Context, Facts
-from molmill.stages.sharded import WATER, shards
+from molmill.runtime.context import Context, Facts
+from molmill.runtime.sharded import WATER, shards
 from molmill.storage.receipts import STATE
 from molmill.storage.shards import read_structures, write_columns
 from molmill.study.schema import Split

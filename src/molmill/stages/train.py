@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from molmill.stages.context import Context, Facts
+from molmill.runtime.context import Context, Facts
 from molmill.stages.fits import CALIBRATES, FOLDER, TRAINS, Fit, labelling, list_fits
 from molmill.storage.receipts import Receipt
 from molmill.storage.shards import write_columns

@@ -8,7 +8,7 @@ import numpy as np
 
 from molmill.models.forest import BLOCK, grow_block, load_rows, row_cap
 from molmill.models.trees import Binned, bin_edges, bin_rows
-from molmill.stages.context import Context, Facts
+from molmill.runtime.context import Context, Facts
 from molmill.stages.fits import FOLDER, Fit
 from molmill.storage.arrays import write_arrays
 from molmill.storage.receipts import Receipt

@@ -16,9 +16,9 @@ import torch
 from molmill.errors import InterruptionError
 from molmill.parallel.launchers import cores, cores_per_rank
 from molmill.parallel.team import Team
-from molmill.stages.context import Context, Facts, Task
+from molmill.runtime.context import Context, Facts, Task
+from molmill.runtime.sharded import WATER
 from molmill.stages.fits import FOLDER, Fit
-from molmill.stages.sharded import WATER
 from molmill.storage.arrays import write_arrays
 from molmill.storage.receipts import STATE, Receipt
 from molmill.targets import Target

@@ -7,15 +7,15 @@ from pathlib import Path
 import numpy as np
 
 from molmill.errors import MolmillError, suggestion
-from molmill.formats.frames import frames, input_files, parse_frame
-from molmill.formats.labels import Labels
 from molmill.formats.options import ReadOptions
-from molmill.formats.own_output import RESULTS
-from molmill.formats.reading import PEEK, check_stated_units, prepare
 from molmill.formats.xyz import qm9_index
+from molmill.inputs.frames import frames, input_files, parse_frame
+from molmill.inputs.labels import Labels
+from molmill.inputs.own_output import RESULTS
+from molmill.inputs.reading import PEEK, check_stated_units, prepare
 from molmill.models.kinds import KINDS, check_target, refuse_mixed_units, refuse_word
+from molmill.planning.source import data_path, missing_downloads, reading_options
 from molmill.record import READ_AS, Record
-from molmill.stages.source import data_path, missing_downloads, reading_options
 from molmill.study import Study
 from molmill.study.schema import Split
 from molmill.training.split_fields import as_texts, date_ranks, sides

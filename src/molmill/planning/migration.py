@@ -6,8 +6,8 @@ Those are a split by bond graphs alone, GAFF geometries kept however distorted, 
 
 from pathlib import Path
 
-from molmill.stages.jobs import Plan
-from molmill.stages.records import REJECTED
+from molmill.runtime.jobs import Plan
+from molmill.runtime.records import REJECTED
 from molmill.storage.receipts import was_made
 from molmill.study.schema import Gaff, Study
 

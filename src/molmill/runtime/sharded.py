@@ -11,7 +11,7 @@ from molmill.chemistry.building import REMOVED
 from molmill.errors import MolmillError
 from molmill.formats.records import Rejection
 from molmill.record import READ_FROM
-from molmill.stages.context import Context, Facts
+from molmill.runtime.context import Context, Facts
 from molmill.storage.receipts import Receipt
 from molmill.storage.shards import part, read_columns, read_structures
 from molmill.structures import Structures

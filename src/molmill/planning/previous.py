@@ -5,9 +5,9 @@ import time
 from itertools import count
 from pathlib import Path
 
-from molmill.stages.jobs import Job, Manifest, Plan
-from molmill.stages.migration import remove_untracked_records
-from molmill.stages.records import DECISIONS
+from molmill.planning.migration import remove_untracked_records
+from molmill.runtime.jobs import Job, Manifest, Plan
+from molmill.runtime.records import DECISIONS
 from molmill.storage.receipts import was_made
 
 REPORT = "report.html"

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePath
 
 from molmill.decisions import Decision
-from molmill.formats.identifiers import Key
-from molmill.formats.joining import choose_join
 from molmill.formats.options import ReadOptions
 from molmill.formats.spreadsheets import table_rows
 from molmill.formats.text import MISSING, as_number, state_text
+from molmill.inputs.identifiers import Key
+from molmill.inputs.joining import choose_join
 from molmill.record import READ_AS, READ_FROM, Record, RecordError
 from molmill.structures import Structures
 

@@ -8,8 +8,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from molmill.errors import MolmillError
-from molmill.formats.own_output import RESULTS
-from molmill.stages.jobs import Job
+from molmill.inputs.own_output import RESULTS
+from molmill.runtime.jobs import Job
 from molmill.storage.atomic import TEMPORARY
 from molmill.storage.leases import Holder, Lease, current
 from molmill.storage.receipts import STATE

@@ -22,7 +22,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from molmill.errors import MolmillError
-from molmill.formats.own_output import RESULTS
+from molmill.inputs.own_output import RESULTS
 
 DECOMPRESSORS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _SHORT_FORMS = {".tgz": ".gz", ".tbz2": ".bz2", ".txz": ".xz"}

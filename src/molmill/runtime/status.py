@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from molmill.report.numbers import duration
-from molmill.stages.jobs import Job
+from molmill.runtime.jobs import Job
 from molmill.storage.receipts import STATE, read_json, write_json
 
 _MARK = "molmill error: "

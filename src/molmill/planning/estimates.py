@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from molmill.formats.downloads import DATASETS
-from molmill.formats.frames import input_files, shard_atoms, split_file
 from molmill.formats.options import ReadOptions
-from molmill.stages.jobs import Plan
-from molmill.stages.source import data_path
+from molmill.inputs.downloads import DATASETS
+from molmill.inputs.frames import input_files, shard_atoms, split_file
+from molmill.planning.source import data_path
+from molmill.runtime.jobs import Plan
 from molmill.study import Study
 
 ENOUGH_ATOMS = 100_000  # read before the rest is inferred from the share of the bytes

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from molmill.decisions import Decision, distinct
-from molmill.formats.findings import left_out_decision
 from molmill.formats.records import Rejection
 from molmill.formats.tables import write_csv
-from molmill.stages.context import Context, Task
+from molmill.inputs.findings import left_out_decision
+from molmill.runtime.context import Context, Task
 from molmill.storage.receipts import digest
 
 REJECTED, DECISIONS = "rejected.csv", "decisions.csv"

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from molmill.errors import MolmillError
-from molmill.stages.folder import TOKEN, check_folder, claimed
-from molmill.stages.jobs import Plan
+from molmill.runtime.folder import TOKEN, check_folder, claimed
+from molmill.runtime.jobs import Plan
 
 FOLDER = "MOLMILL_FOLDER"  # set by whoever saved the plan, for the Snakemake processes that it starts
 
@@ -25,7 +25,7 @@ class Rules:
         if FOLDER in os.environ and TOKEN in os.environ:
             self.folder = Path(os.environ[FOLDER])
             return
-        from molmill.stages.migration import as_begun
+        from molmill.planning.migration import as_begun
         from molmill.study import build_study, load_study
 
         content = dict(config)
@@ -57,10 +57,10 @@ class Rules:
         return [str(self.plan.jobs[job].manifest) for job in dict.fromkeys(jobs)]
 
     def _make_plan(self) -> Plan:
-        from molmill.stages.checking import check_study
-        from molmill.stages.plan import make_plan
-        from molmill.stages.previous import begin
-        from molmill.stages.source import fetch_missing
+        from molmill.planning.checks import check_study
+        from molmill.planning.planner import make_plan
+        from molmill.planning.previous import begin
+        from molmill.planning.source import fetch_missing
 
         assert self._study
         workflow, only, ranks = self._workflow, self._options["only"], self._options["ranks"]

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from molmill.errors import MolmillError
-from molmill.formats.downloads import DATASETS, UNCHARACTERIZED, Download, cache, fetch
-from molmill.formats.frames import input_files, test_files
 from molmill.formats.options import ReadOptions
 from molmill.formats.spreadsheets import respellings, table_rows
 from molmill.formats.table import format_of
-from molmill.stages.jobs import Plan
+from molmill.inputs.downloads import DATASETS, UNCHARACTERIZED, Download, cache, fetch
+from molmill.inputs.frames import input_files, test_files
+from molmill.runtime.jobs import Plan
 from molmill.storage.receipts import checksum, digest
 from molmill.study import Study
 

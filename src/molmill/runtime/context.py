@@ -8,9 +8,9 @@ from typing import Any
 
 from molmill.errors import InterruptionError, MolmillError
 from molmill.parallel.ranks import Ranks
+from molmill.runtime.jobs import Job, Manifest, Plan
+from molmill.runtime.status import Status
 from molmill.stages import VERSIONS
-from molmill.stages.jobs import Job, Manifest, Plan
-from molmill.stages.status import Status
 from molmill.storage.atomic import replacing
 from molmill.storage.receipts import SCRATCH, Receipt, digest, discard, is_foreign
 

@@ -1,4 +1,4 @@
-"""The program that every rank runs: `python -m molmill.stages.rank JOB RANKS`, in the results folder."""
+"""The program that every rank runs: `python -m molmill.runtime.rank JOB RANKS`, in the results folder."""
 
 import errno
 import os
@@ -16,11 +16,11 @@ from typing import Any, NoReturn
 from molmill.errors import InterruptionError, MolmillError
 from molmill.parallel.ranks import Ranks
 from molmill.parallel.world import unlink_shared_memory
-from molmill.stages import folder
-from molmill.stages.context import Context
-from molmill.stages.jobs import Job, Manifest, Plan, inputs_digest
-from molmill.stages.records import all_rejections, write_records
-from molmill.stages.status import Status, error_line
+from molmill.runtime import folder
+from molmill.runtime.context import Context
+from molmill.runtime.jobs import Job, Manifest, Plan, inputs_digest
+from molmill.runtime.records import all_rejections, write_records
+from molmill.runtime.status import Status, error_line
 from molmill.startup import spare_the_collector
 from molmill.storage.leases import Lease
 from molmill.storage.receipts import STATE, read_json, write_json

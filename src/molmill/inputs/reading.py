@@ -11,14 +11,14 @@ import numpy as np
 from molmill.chemistry.building import Compute, add_hydrogens, build_geometries
 from molmill.chemistry.worker import isolated
 from molmill.errors import MolmillError
-from molmill.formats.checks import faults
-from molmill.formats.doubts import Doubt, doubts
-from molmill.formats.frames import frames, in_batches, input_files, parse_frame
-from molmill.formats.labels import Labels, leftover_notes, lines_used
 from molmill.formats.options import DEFAULTS, ReadOptions
 from molmill.formats.records import Numbered, Rejection
 from molmill.formats.table import KNOWN
 from molmill.formats.xyz import qm9_index
+from molmill.inputs.checks import faults
+from molmill.inputs.frames import frames, in_batches, input_files, parse_frame
+from molmill.inputs.labels import Labels, leftover_notes, lines_used
+from molmill.inputs.plausibility import Doubt, doubts
 from molmill.record import Record, RecordError
 from molmill.structures import Structures
 from molmill.units import give_units, standard

@@ -7,13 +7,13 @@ from typing import Any
 from molmill.descriptors.fingerprints import PAPER_SELECTION, in_order
 from molmill.descriptors.table import DESCRIPTORS
 from molmill.errors import MolmillError, suggestion
-from molmill.formats.frames import input_files
 from molmill.formats.options import ReadOptions
+from molmill.inputs.frames import input_files
 from molmill.models.kinds import KINDS
+from molmill.planning.migration import begun_with
+from molmill.planning.source import InputChecksums, as_settings, ingest_settings
+from molmill.runtime.jobs import Job, Plan
 from molmill.stages import VERSIONS
-from molmill.stages.jobs import Job, Plan
-from molmill.stages.migration import begun_with
-from molmill.stages.source import InputChecksums, as_settings, ingest_settings
 from molmill.storage.receipts import checksum, digest
 from molmill.study.schema import Forest, ModelSection, ModelSettings, Study
 

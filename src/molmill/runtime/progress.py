@@ -9,8 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from molmill.report.numbers import duration
-from molmill.stages.jobs import Job
-from molmill.stages.status import Status
+from molmill.runtime.jobs import Job
+from molmill.runtime.status import Status
 
 LINE_SECONDS = 15
 WIDTH = 28  # of a job's name

@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 from molmill.decisions import Decision
 from molmill.errors import MolmillError, suggestion
-from molmill.formats.frames import first_records, frames, parse_frame
-from molmill.formats.identifiers import COMPARISONS, FIELD, Key
 from molmill.formats.options import ReadOptions
 from molmill.formats.spreadsheets import NAME_COLUMNS, SMILES_COLUMNS, find_column, table_rows
 from molmill.formats.text import as_number
+from molmill.inputs.frames import first_records, frames, parse_frame
+from molmill.inputs.identifiers import COMPARISONS, FIELD, Key
 from molmill.record import READ_FROM, Record
 
 SAMPLE = 200  # the first records, which are looked for in the table

@@ -1,0 +1,1 @@
+"""How a job runs: its ranks, its tasks, its status and its failures."""
