@@ -20,8 +20,8 @@ from rdkit import Chem
 
 import molmill
 from molmill import MolmillError, Structures
+from molmill.formats import streams
 from molmill.formats.options import DEFAULTS
-from molmill.inputs import sources
 from molmill.inputs.frames import frames, parse_frame
 from molmill.storage.shards import write_structures
 
@@ -273,7 +273,7 @@ def test_what_expands_or_runs_on_without_end_is_refused(tmp_path, monkeypatch):
         molmill.read(saved(tmp_path, "a.xyz.gz", gzip.compress(b"1\n\n" + b"H 0 0 0\n" * 1_000_000, 1)))
     with pytest.raises(MolmillError, match="in a row are blank"):
         molmill.read(saved(tmp_path, "a.smi.gz", gzip.compress(b"\n" * 2_000_000, 1)))
-    monkeypatch.setattr(sources, "FREE_EXPANSION", 100_000)
+    monkeypatch.setattr(streams, "FREE_EXPANSION", 100_000)
     with tarfile.open(tmp_path / "a.tar.bz2", "w:bz2") as tar:
         tar.add(saved(tmp_path, "notes.txt", bytes(2_000_000)), "notes.txt")
     with pytest.raises(MolmillError, match="expands to more than 1,000 times"):

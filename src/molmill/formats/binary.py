@@ -8,7 +8,7 @@ from typing import IO, Any
 
 from molmill.formats.options import ReadOptions
 from molmill.formats.records import Frame, check_count
-from molmill.inputs.sources import on_disk
+from molmill.formats.streams import on_disk
 from molmill.record import Record, RecordError
 from molmill.units import standard
 

@@ -10,8 +10,8 @@ from molmill.formats import binary
 from molmill.formats.options import ReadOptions
 from molmill.formats.records import Frame
 from molmill.formats.spreadsheets import NAME_COLUMNS, SMILES_COLUMNS, find_column, read_table
+from molmill.formats.streams import on_disk
 from molmill.formats.text import lines, state_text
-from molmill.inputs.sources import on_disk
 from molmill.record import Record, RecordError
 
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import IO
 
 from molmill.errors import MolmillError
+from molmill.formats.streams import DAMAGE, members, on_disk, suffixes
 from molmill.formats.text import MAX_LINE, MISSING, as_number, lines
-from molmill.inputs.sources import DAMAGE, members, on_disk, suffixes
 from molmill.record import RecordError
 
 Row = tuple[int, list[str]]  # its 1-based line, and a cell for each column

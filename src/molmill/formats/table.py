@@ -8,7 +8,7 @@ from molmill.errors import MolmillError, suggestion
 from molmill.formats import binary, cif, lammps, mol2, pdb, sdf, smiles, vasp, xyz
 from molmill.formats.options import ReadOptions
 from molmill.formats.records import Frame
-from molmill.inputs.sources import suffixes
+from molmill.formats.streams import suffixes
 from molmill.record import Record, RecordError
 
 Parser = Callable[[Frame, Record, ReadOptions], None]  # fills in the record, its name first

@@ -9,10 +9,11 @@ from typing import IO
 from molmill.errors import MolmillError
 from molmill.formats.options import DEFAULTS, ReadOptions
 from molmill.formats.records import Frame, Numbered
+from molmill.formats.streams import ARCHIVES, DAMAGE, members, suffixes
 from molmill.formats.table import KNOWN, PARSERS, format_of
 from molmill.formats.text import stem
 from molmill.inputs.own_output import MARK, is_prediction
-from molmill.inputs.sources import ARCHIVES, DAMAGE, find_files, members, suffixes
+from molmill.inputs.sources import find_files
 from molmill.record import READ_AS, READ_FROM, Record, RecordError
 
 SMALL_ATOMS, SMALL_SMILES, SMALL_BYTES = 100_000, 300, 30e6  # about what the workflow's start takes the time of

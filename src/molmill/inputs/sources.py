@@ -1,76 +1,13 @@
-"""Find the structure files behind a path, and open each as a stream. An archive's names never reach the disk."""
+"""Find the structure files behind a path."""
 
-import bz2
 import fnmatch
 import glob
-import gzip
-import io
-import lzma
 import os
-import re
-import shutil
-import subprocess
-import sys
-import tarfile
-import tempfile
-import zipfile
-import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
 
 from molmill.errors import MolmillError
+from molmill.formats.streams import Wanted, is_wanted, natural_order
 from molmill.inputs.own_output import RESULTS
-
-DECOMPRESSORS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-_SHORT_FORMS = {".tgz": ".gz", ".tbz2": ".bz2", ".txz": ".xz"}
-ARCHIVES = (".tar", ".zip")
-_BLOCK = 1 << 20
-DAMAGE = (OSError, EOFError, tarfile.TarError, zipfile.BadZipFile, lzma.LZMAError, zlib.error, RuntimeError)
-MAX_EXPANSION = 1000  # times a file's size; structures compress about 3 to 30 times
-FREE_EXPANSION = 256_000_000  # bytes that any file may expand to
-
-Wanted = Callable[[str], object]  # whether to read a file of this name
-
-
-@dataclass
-class _Allowance:
-    """The bytes that one file may still expand to, over all its members."""
-
-    name: str
-    left: int
-
-    def spend(self, count: int) -> None:
-        self.left -= count
-        if self.left < 0:
-            raise MolmillError(
-                f"{self.name} expands to more than {MAX_EXPANSION:,} times its size and {FREE_EXPANSION // 10**6} MB, "
-                "which real structures do not; if it is sound, unpack it first"
-            )
-
-
-class _Metered(io.RawIOBase):
-    def __init__(self, stream: IO[bytes], allowance: _Allowance) -> None:
-        self.stream, self.allowance = stream, allowance
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        content = self.stream.read(len(buffer))
-        self.allowance.spend(len(content))
-        buffer[: len(content)] = content
-        return len(content)
-
-
-def suffixes(name: str) -> tuple[str, str]:
-    """A name's format suffix and its compression suffix, which may be empty."""
-    stem, dot, last = name.lower().rpartition(".")
-    if short := _SHORT_FORMS.get(dot + last):
-        return ".tar", short
-    return (stem[stem.rfind(".") :], dot + last) if dot + last in DECOMPRESSORS else (dot + last, "")
 
 
 def find_files(path: Path, wanted: Wanted) -> list[tuple[str, str]]:
@@ -84,13 +21,13 @@ def find_files(path: Path, wanted: Wanted) -> list[tuple[str, str]]:
         pattern = str(path.absolute().relative_to(root))
         if not glob.has_magic(pattern):
             raise MolmillError(f"{path}: no such file or folder")
-    names = [name for name in glob.glob(pattern, root_dir=root, recursive=True) if _is_wanted(name, wanted)]  # noqa: PTH207
+    names = [name for name in glob.glob(pattern, root_dir=root, recursive=True) if is_wanted(name, wanted)]  # noqa: PTH207
     # A run's results often lie in its input's folder, or are written into that folder itself. They are not more input.
     folders = {folder for parent in {name.rpartition("/")[0] for name in names} for folder in Path(parent, "_").parents}
     runs = [folder for folder in folders if (root / folder / ".molmill").is_dir()]
     own = tuple(f"{folder / entry}/" for folder in runs for entry in RESULTS if entry not in Path(pattern).parts)
     names = [name for name in names if not f"{name}/".startswith(own)]
-    return [(name, file) for name in sorted(names, key=_natural) if os.path.isfile(file := f"{root}/{name}")]  # noqa: PTH113
+    return [(name, file) for name in sorted(names, key=natural_order) if os.path.isfile(file := f"{root}/{name}")]  # noqa: PTH113
 
 
 def is_part_of(file: Path, source: Path) -> bool:
@@ -102,85 +39,3 @@ def is_part_of(file: Path, source: Path) -> bool:
     return any(
         fnmatch.fnmatchcase(str(path), pattern) and ("**" in str(source) or path.match(pattern)) for path in paths
     )
-
-
-def members(raw: IO[bytes], name: str, wanted: Wanted) -> Iterator[tuple[IO[bytes], str]]:
-    """A file as one decompressed stream, or an archive as a stream for each wanted member, with their names."""
-    kind, compression = suffixes(name)
-    if not compression and kind not in ARCHIVES:
-        yield raw, name
-        return
-    size = os.fstat(raw.fileno()).st_size
-    allowance = _Allowance(name, max(FREE_EXPANSION, MAX_EXPANSION * size))
-
-    def opened(stream: IO[bytes], name: str) -> IO[bytes]:
-        return io.BufferedReader(_Metered(_decompressed(stream, name), allowance))
-
-    if kind == ".zip":
-        with on_disk(opened(raw, name) if compression else raw) as path, zipfile.ZipFile(path) as archive:
-            for member in sorted(archive.namelist(), key=_natural):
-                if _is_wanted(member, wanted):
-                    yield opened(archive.open(member), member), f"{name}/{member}"
-        return
-    large = compression and size > 4 * _BLOCK
-    with _decompressing(raw, compression) if large else nullcontext(_decompressed(raw, name)) as stream:
-        if kind != ".tar":
-            yield opened(stream, ""), name
-            return
-        for content, member in _tar_members(opened(stream, ""), wanted):
-            plain = isinstance(content, io.BytesIO) and not suffixes(member)[1]  # and so counted already
-            yield content if plain else opened(content, member), f"{name}/{member}"
-
-
-@contextmanager
-def on_disk(stream: IO[bytes]) -> Iterator[Path]:
-    """For a library that needs a file: the stream's own, or else a temporary copy."""
-    if isinstance(getattr(stream, "raw", None), io.FileIO):
-        yield Path(stream.name)
-        return
-    with tempfile.NamedTemporaryFile(prefix="molmill-") as copy:
-        shutil.copyfileobj(stream, copy)
-        copy.flush()
-        yield Path(copy.name)
-
-
-def _tar_members(stream: IO[bytes], wanted: Wanted) -> Iterator[tuple[Any, str]]:
-    tar: Any
-    with tarfile.open(fileobj=stream, mode="r|") as tar:
-        while entry := tar.next():
-            tar.members.clear()  # or memory would grow with the archive
-            if entry.isfile() and _is_wanted(entry.name, wanted):
-                small = entry.size < _BLOCK and not entry.issparse()  # tarfile's own stream costs more than such a file
-                yield io.BytesIO(tar.fileobj.read(entry.size)) if small else tar.extractfile(entry), entry.name
-        # tarfile takes a cut or damaged header for the end, where a whole archive has a second block of zeros.
-        if tar.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
-            raise tarfile.ReadError("the archive stops early")
-    while stream.read(_BLOCK):  # a compressed stream's checksum is at its very end
-        pass
-
-
-@contextmanager
-def _decompressing(raw: IO[bytes], compression: str) -> Iterator[Any]:
-    """Decompress on another core: bzip2 takes as long as all the rest of reading."""
-    module = DECOMPRESSORS[compression].__module__
-    code = f"import {module}, shutil, sys; shutil.copyfileobj({module}.open(sys.stdin.buffer), sys.stdout.buffer)"
-    pipes: Any = {"stdin": raw, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "pipesize": _BLOCK}
-    with subprocess.Popen([sys.executable, "-I", "-c", code], bufsize=1 << 16, **pipes) as process:
-        yield process.stdout
-    if process.returncode > 0:
-        raise EOFError("its compressed data is cut or damaged")
-    if process.returncode:
-        raise MolmillError("the process that decompresses the input was killed; run the same command again")
-
-
-def _decompressed(stream: IO[bytes], name: str) -> IO[bytes]:
-    compression = suffixes(name)[1]
-    return DECOMPRESSORS[compression](stream) if compression else stream
-
-
-def _is_wanted(name: str, wanted: Wanted) -> bool:
-    return not name.rpartition("/")[2].startswith(".") and bool(wanted(name))  # macOS adds "._name" files
-
-
-def _natural(name: str) -> tuple[list[Any], str]:
-    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", name))], name
