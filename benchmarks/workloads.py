@@ -9,7 +9,7 @@ from measure import SAMPLE, qm9
 from scipy.spatial.transform import Rotation
 
 import molmill
-from molmill.formats.writing import extxyz
+from molmill.formats import xyz
 
 DRUGS = """CC(C)Cc1ccc(cc1)C(C)C(=O)O ibuprofen
 CNCCC(Oc1ccc(cc1)C(F)(F)F)c1ccccc1 fluoxetine
@@ -49,11 +49,11 @@ def workloads(folder):
 def write(structures, path, apart=False):
     if not apart:
         with path.open("w") as file:
-            file.writelines(extxyz(batch) for batch, _ in structures.batches(50_000))
+            file.writelines(xyz.to_text(batch) for batch, _ in structures.batches(50_000))
         return path
     path.mkdir()
     for index, one in enumerate(structures):
-        (path / f"{index}.extxyz").write_text(extxyz(one))
+        (path / f"{index}.extxyz").write_text(xyz.to_text(one))
     return path
 
 

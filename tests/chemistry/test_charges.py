@@ -12,7 +12,7 @@ from rdkit.Chem import AllChem
 import molmill
 from molmill import Structures
 from molmill.chemistry.calculations import gasteiger_charges
-from molmill.formats.writing import WRITERS
+from molmill.formats.table import WRITERS
 
 NEUTRAL = [
     "O/N=C/c1ccccc1",

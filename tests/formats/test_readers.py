@@ -340,7 +340,8 @@ def test_a_small_file_is_read_without_heavy_imports(tmp_path):
     saved(tmp_path, "a.sdf", SDF), saved(tmp_path, "a.xyz", WATER)
     code = "import molmill, sys; print(len(molmill.read('.')), *sys.modules)"
     words = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True).stdout.split()
-    assert words[0] == "3" and not {"ase", "numba", "openbabel", "pyarrow", "pydantic", "rdkit", "scipy"} & set(words)
+    assert words[0] == "3" and {"molmill.formats.table", "molmill.formats.spreadsheets"} <= set(words)
+    assert not {"ase", "numba", "openbabel", "pyarrow", "pydantic", "rdkit", "scipy", "torch"} & set(words)
 
 
 def test_files_from_other_programs_have_their_true_counts_or_lack_hydrogens(data):

@@ -11,8 +11,8 @@ from rdkit import Chem
 
 import molmill
 from molmill import Structures
-from molmill.formats.records import Rejection
-from molmill.formats.writing import WRITERS, placeholders
+from molmill.formats.records import Rejection, placeholders
+from molmill.formats.table import WRITERS
 
 NAMES = ['=a "b" \\ c', "$$$$", "two\nlines @<TRIPOS>ATOM"]
 SMILES = ["CC(=O)[O-]", "c1ccncc1", "c1ccccc1"]

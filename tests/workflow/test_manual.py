@@ -12,7 +12,7 @@ import yaml
 from ase.build import bulk
 from runs import ROOT, molmill_ok
 
-from molmill.formats.writing import sdf
+from molmill.formats import sdf
 from molmill.study import build_study
 
 
@@ -26,7 +26,7 @@ def commands(block):
 
 @pytest.mark.filterwarnings("ignore:this structure is unlike")
 def test_the_readme_and_the_python_example(sample, tmp_path, monkeypatch):
-    (tmp_path / "molecules.sdf").write_text(sdf(sample[::40]))
+    (tmp_path / "molecules.sdf").write_text(sdf.to_text(sample[::40]))
     ase.io.write(tmp_path / "new.xyz", sample[1:4].to_ase())
     brief = ["--ranks", 1, "--set", "models.graph.steps=5", "--set", "models.graph.targets=[homo, lumo, gasteiger]"]
     for words in commands(blocks("README.md", "sh")[1] + blocks("README.md", "sh")[2]):

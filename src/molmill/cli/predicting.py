@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from molmill.errors import MolmillError
 from molmill.formats.options import ReadOptions
 from molmill.formats.records import Numbered
-from molmill.formats.writing import WRITERS
+from molmill.formats.table import WRITERS
 from molmill.inputs.frames import input_files, small_input
 from molmill.inputs.own_output import is_prediction
 from molmill.inputs.sources import is_part_of

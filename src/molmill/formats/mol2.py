@@ -6,10 +6,13 @@ from typing import IO
 
 import numpy as np
 
+from molmill.chemistry.calculations import sybyl_types
 from molmill.formats.options import ReadOptions
+from molmill.formats.output import complete_charges, element_symbols, one_line, property_texts, stated_bonds
 from molmill.formats.records import Frame, check_count
 from molmill.formats.text import bond_table, elements, integer, marker, numbers, pieces, state_text
 from molmill.record import AROMATIC, Record, RecordError
+from molmill.structures import Structures
 
 CHARGES = "partial_charge"  # the field that the charge column becomes
 PROPERTY = "##########"  # starts a comment "NAME: VALUE", as DOCK and Open Babel write them before a molecule
@@ -80,3 +83,35 @@ def _formal_charges(attributes: list[str], places: dict[str, int], atoms: int) -
         elif words[0] == "charge" and atom is not None:
             charges[atom] = np.clip(integer(words[-1], "a formal charge"), -15, 15)
     return charges
+
+
+def to_text(structures: Structures, charges: str | None = None) -> str:
+    """The charges are the charge column. Other fields of atoms have no place; those of structures become comments."""
+    records = dict(enumerate(structures.records()))
+    found = sybyl_types({index: record for index, record in records.items() if len(record.numbers)})
+    texts = []
+    for index, record in records.items():
+        symbols, values = element_symbols(record), complete_charges(record, charges)
+        own = [
+            (first, second, "ar" if order == AROMATIC else str(order)) for first, second, order in stated_bonds(record)
+        ]
+        types, bonds = found.get(index) or (symbols, own)
+        lines = [
+            f"{PROPERTY} {one_line(key).replace(':', '_')}: {text}"
+            for key, text in property_texts(record, "total_charge").items()
+        ]
+        lines = [
+            line.replace("@<TRIPOS>", "@ <TRIPOS>") for line in [*lines, one_line(record.name).lstrip("#") or "*****"]
+        ]
+        lines[-1:] = ["@<TRIPOS>MOLECULE", lines[-1], f"{len(symbols)} {len(bonds)} 1 0 0", "SMALL"]
+        lines += ["NO_CHARGES" if values is None else "USER_CHARGES", "", "@<TRIPOS>ATOM"]
+        column = np.zeros(len(symbols)) if values is None else values
+        for atom, (symbol, (x, y, z), kind, charge) in enumerate(
+            zip(symbols, record.positions, types, column, strict=True), 1
+        ):
+            lines.append(
+                f"{atom:7} {symbol + str(atom):<8} {x:10.4f} {y:10.4f} {z:10.4f} {kind:<6} 1 UNL1 {charge:10.6f}"
+            )
+        lines += ["@<TRIPOS>BOND", *(f"{i:6} {a + 1:5} {b + 1:5} {kind}" for i, (a, b, kind) in enumerate(bonds, 1))]
+        texts.append("\n".join([*lines, "@<TRIPOS>SUBSTRUCTURE", "     1 UNL1 1", "", ""]))
+    return "".join(texts)

@@ -1,8 +1,10 @@
 """What a reader yields: frames cut from a file, which become records or rejections."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from molmill.record import Record, RecordError
+from molmill.record import READ_FROM, Record, RecordError
+from molmill.structures import Structures
 
 MAX_ATOMS = 5_000_000  # in one structure
 
@@ -43,3 +45,9 @@ class Rejection(NamedTuple):
 def check_count(atoms: int) -> None:
     if not 0 < atoms <= MAX_ATOMS:
         raise RecordError(f"it declares {atoms:,} atoms; a structure has from 1 to {MAX_ATOMS:,}")
+
+
+def placeholders(rejections: Sequence[Rejection]) -> Structures:
+    """Structures without atoms that keep the place of rejected records, with the tags `read_from` and `rejected`."""
+    records = [Record(name=r.name, tags={READ_FROM: r.source, "rejected": r.cause}) for r in rejections]
+    return Structures.from_records(records, [rejection.position for rejection in rejections])

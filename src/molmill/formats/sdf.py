@@ -6,7 +6,9 @@ from typing import IO
 
 import numpy as np
 
+from molmill.chemistry.calculations import lewis_structures
 from molmill.formats.options import ReadOptions
+from molmill.formats.output import complete_charges, element_symbols, one_line, property_texts, stated_bonds
 from molmill.formats.records import Frame, check_count
 from molmill.formats.text import (
     MISSING,
@@ -20,6 +22,7 @@ from molmill.formats.text import (
     state_text,
 )
 from molmill.record import AROMATIC, Record, RecordError
+from molmill.structures import Structures
 
 ATOM_FIELD = "atom.dprop."  # RDKit's convention for a list with a number for each atom
 _TERMINATOR = marker(r"\$\$\$\$")
@@ -28,6 +31,7 @@ _ITEM = re.compile(r"^>[^<\n]*<(.*)>.*\n((?:.*\S.*\n)*)", re.MULTILINE)
 _OLD_CHARGES = {"1": 3, "2": 2, "3": 1, "5": -1, "6": -2, "7": -3}  # the atom block's codes; 4 is a radical
 _UNPAIRED = {2: 1, 3: 2}  # by a radical's code; 1 is a singlet
 _ROOM = 100_000_000  # characters in a record
+_V2000_MOST = 999  # atoms or bonds
 
 Marks = dict[int, int]  # by 0-based atom
 
@@ -158,3 +162,55 @@ def _set_bonds(record: Record, rows: list[tuple[int, int, int]]) -> None:
     table = bond_table([row for row in rows if 1 <= row[2] <= AROMATIC], len(record.numbers))
     if not any(AROMATIC < row[2] < 9 for row in rows) and (rows or len(record.numbers) == 1):
         record.bonds = table
+
+
+def to_text(structures: Structures, charges: str | None = None) -> str:
+    """The charges are also `atom.dprop.PartialCharge`. V3000 is used only for what V2000 cannot hold."""
+    records = dict(enumerate(structures.records()))
+    found = lewis_structures({i: r for i, r in records.items() if len(r.numbers) and not _has_lewis_structure(r)})
+    texts = []
+    for index, record in records.items():
+        assert record.formal_charges is not None
+        bonds, formal = found.get(index) or (stated_bonds(record), record.formal_charges.tolist())
+        small = max(len(formal), len(bonds)) <= _V2000_MOST and np.abs(record.positions).max(initial=0) < 9999
+        title = re.sub(r"^(\$\$\$\$|M  END)", r"_\1", one_line(record.name))
+        lines = [title, "  molmill           3D", "", *(_v2000 if small else _v3000)(record, bonds, formal), "M  END"]
+        items = {
+            key: re.sub(r"^(\$\$\$\$|M  END|>)", r"_\1", text)
+            for key, text in property_texts(record, "total_charge").items()
+        }
+        columns = dict(record.atom_fields)
+        if (values := complete_charges(record, charges)) is not None:
+            columns["PartialCharge"] = values
+        for name, values in columns.items():
+            if not np.isnan(values).all():
+                words = ["n/a" if value != value else f"{value:.9g}" for value in values.tolist()]
+                items[ATOM_FIELD + name] = "\n".join(" ".join(words[i : i + 10]) for i in range(0, len(words), 10))
+        lines += [f"> <{re.sub('[<>]', '_', one_line(key))}>\n{text}\n" for key, text in items.items()]
+        texts.append("\n".join([*lines, "$$$$\n"]))
+    return "".join(texts)
+
+
+def _has_lewis_structure(record: Record) -> bool:
+    """A mol2 file's bonds are aromatic ones without formal charges, which an SDF's reader could not make sense of."""
+    if record.bonds is None or record.formal_charges is None:
+        return False
+    return AROMATIC not in record.bonds[:, 2] and record.formal_charges.sum() == record.charge
+
+
+def _v2000(record: Record, bonds: list[list[int]], formal: list[int]) -> list[str]:
+    lines = [f"{len(formal):3}{len(bonds):3}  0  0  0  0  0  0  0  0999 V2000"]
+    for symbol, (x, y, z) in zip(element_symbols(record), record.positions.tolist(), strict=True):
+        lines.append(f"{x:10.4f}{y:10.4f}{z:10.4f} {symbol:<3} 0  0  0  0  0  0  0  0  0  0  0  0")
+    lines += [f"{first + 1:3}{second + 1:3}{order:3}  0" for first, second, order in bonds]
+    return lines + [f"M  CHG  1{atom:4}{charge:4}" for atom, charge in enumerate(formal, 1) if charge]
+
+
+def _v3000(record: Record, bonds: list[list[int]], formal: list[int]) -> list[str]:
+    lines = ["BEGIN CTAB", f"COUNTS {len(formal)} {len(bonds)} 0 0 0", "BEGIN ATOM"]
+    atoms = zip(element_symbols(record), record.positions.tolist(), formal, strict=True)
+    for atom, (symbol, (x, y, z), charge) in enumerate(atoms, 1):
+        lines.append(f"{atom} {symbol} {x:.6f} {y:.6f} {z:.6f} 0" + f" CHG={charge}" * bool(charge))
+    rows = [f"{bond} {order} {first + 1} {second + 1}" for bond, (first, second, order) in enumerate(bonds, 1)]
+    lines += ["END ATOM", *(["BEGIN BOND", *rows, "END BOND"] if rows else ()), "END CTAB"]
+    return ["  0  0  0     0  0            999 V3000", *(f"M  V30 {line}" for line in lines)]

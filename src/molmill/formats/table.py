@@ -10,8 +10,12 @@ from molmill.formats.options import ReadOptions
 from molmill.formats.records import Frame
 from molmill.formats.streams import suffixes
 from molmill.record import Record, RecordError
+from molmill.structures import Structures
 
 Parser = Callable[[Frame, Record, ReadOptions], None]  # fills in the record, its name first
+# Takes a batch and the name of the atom field that holds its partial charges, if any. The texts of consecutive
+# batches, joined, are one file.
+Writer = Callable[[Structures, str | None], str]
 
 
 class Format(NamedTuple):
@@ -41,6 +45,12 @@ FORMATS = {
     "smi": Format((".smi", ".smiles"), smiles.split_list, {"smiles": smiles.parse}),
     "csv": Format((".csv", ".tsv"), smiles.split_table, {}, table=True),
     "parquet": Format((".parquet",), smiles.split_parquet, {}, table=True),
+}
+WRITERS: dict[str, Writer] = {  # by the suffix of the output file
+    ".extxyz": xyz.to_text,
+    ".xyz": xyz.to_text,
+    ".sdf": sdf.to_text,
+    ".mol2": mol2.to_text,
 }
 _BY_SUFFIX = {suffix: entry for entry in FORMATS.values() for suffix in entry.suffixes}
 KNOWN = (

@@ -6,9 +6,11 @@ from functools import lru_cache
 from typing import IO
 
 from molmill.formats.options import ReadOptions
+from molmill.formats.output import complete_charges, element_symbols, one_line, property_texts
 from molmill.formats.records import Frame, check_count
 from molmill.formats.text import MAX_LINE, as_number, columns, elements, marker, numbers, pieces, state_text
 from molmill.record import CHARGE_KEYS, Record, RecordError
+from molmill.structures import Structures
 from molmill.units import BOHR, HARTREE, KCAL_PER_MOL
 
 # Each field's unit in molmill and the factor that leads there from the file's.
@@ -184,3 +186,34 @@ def _unquoted(text: str) -> str:
     if len(text) < 2 or text[0] != text[-1]:
         return text
     return re.sub(r'\\(["\\])', r"\1", text[1:-1]) if "\\" in text else text[1:-1]
+
+
+def to_text(structures: Structures, charges: str | None = None) -> str:
+    """The charges are also the column `initial_charges`, which is where ASE and the programs built on it look."""
+    return "".join(_extxyz_frame(record, charges) for record in structures.records())
+
+
+def _extxyz_frame(record: Record, charges: str | None) -> str:
+    fields = {
+        re.sub(r"""[\s:="'\\\[\]{}]""", "_", one_line(name)): values for name, values in record.atom_fields.items()
+    }
+    if (values := complete_charges(record, charges)) is not None:
+        fields.pop("initial_charges", None)
+        if not {"charge", "charges"} & {charges}:  # ASE takes those names for charges too
+            fields["initial_charges"] = values
+    pairs = {"Lattice": " ".join(map(repr, record.cell.tolist()))} if record.cell.any() else {}
+    pairs["Properties"] = "species:S:1:pos:R:3" + "".join(f":{name}:R:1" for name in fields)
+    pairs |= {"name": record.name} if record.name else {}
+    pairs |= property_texts(record, "charge") | {"pbc": " ".join("FT"[flag] for flag in record.pbc.tolist())}
+    comment = " ".join(f"{_quoted(key)}={_quoted(value)}" for key, value in pairs.items())
+    row = "%-2s" + " %15.8f" * 3 + " %.9g" * len(fields) + "\n"
+    atoms = zip(
+        element_symbols(record), *record.positions.T.tolist(), *(v.tolist() for v in fields.values()), strict=True
+    )
+    return f"{len(record.numbers)}\n{comment}\n" + "".join(row % atom for atom in atoms)
+
+
+def _quoted(text: str) -> str:
+    if re.fullmatch(r"[\w.:+-]+", text):
+        return text
+    return '"' + re.sub(r'(["\\])', r"\\\1", one_line(text)) + '"'

@@ -11,9 +11,9 @@ from molmill.chemistry.building import FORCE_FIELD, REMOVED
 from molmill.elements import SYMBOLS
 from molmill.errors import MolmillError
 from molmill.formats.options import ReadOptions
-from molmill.formats.records import Numbered
+from molmill.formats.records import Numbered, placeholders
+from molmill.formats.table import WRITERS
 from molmill.formats.tables import write_csv
-from molmill.formats.writing import WRITERS, placeholders
 from molmill.inputs.own_output import PREDICTED_BY
 from molmill.inputs.reading import parse_frames
 from molmill.models.model import Assessment, Model
