@@ -3,10 +3,10 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from molmill.errors import MolmillError
 from molmill.formats.streams import DAMAGE, members, on_disk, suffixes
@@ -157,3 +157,14 @@ def _with_point(cell: str, line: int, commas: bool) -> str:
             "write all numbers with a decimal point and no separators"
         )
     return cell.replace(",", ".") if commas and _WITH_COMMA.fullmatch(cell) else cell
+
+
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerows(map(_as_text, row) for row in chain([header] if header else [], rows))
+
+
+def _as_text(cell: Any) -> Any:
+    """Keep a spreadsheet from running a name as a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.lstrip(" ").startswith(tuple("=+-@\t\r")) else cell

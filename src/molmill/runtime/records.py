@@ -6,7 +6,7 @@ from typing import Any
 
 from molmill.decisions import Decision, distinct
 from molmill.formats.records import Rejection
-from molmill.formats.tables import write_csv
+from molmill.formats.spreadsheets import write_csv
 from molmill.inputs.findings import left_out_decision
 from molmill.runtime.context import Context, Task
 from molmill.storage.receipts import digest

@@ -19,8 +19,8 @@ from molmill.chemistry.worker import Failure, isolated
 from molmill.errors import MolmillError
 from molmill.formats.options import ReadOptions
 from molmill.formats.records import Numbered, Rejection
+from molmill.formats.spreadsheets import write_csv
 from molmill.formats.table import KNOWN
-from molmill.formats.tables import write_csv
 from molmill.formats.xyz import qm9_index
 from molmill.inputs.findings import geometry_decisions, preparations
 from molmill.inputs.frames import frames, in_batches, parse_frame, shard_atoms

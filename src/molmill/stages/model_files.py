@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from molmill.formats.tables import write_csv
+from molmill.formats.spreadsheets import write_csv
 from molmill.models.model import Model, save_model
 from molmill.runtime.context import Context
 from molmill.runtime.sharded import load_shard, shard_inputs

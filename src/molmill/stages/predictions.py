@@ -12,8 +12,8 @@ from molmill.elements import SYMBOLS
 from molmill.errors import MolmillError
 from molmill.formats.options import ReadOptions
 from molmill.formats.records import Numbered, placeholders
+from molmill.formats.spreadsheets import write_csv
 from molmill.formats.table import WRITERS
-from molmill.formats.tables import write_csv
 from molmill.inputs.own_output import PREDICTED_BY
 from molmill.inputs.reading import parse_frames
 from molmill.models.model import Assessment, Model

@@ -6,7 +6,7 @@ import numpy as np
 
 from molmill.descriptors.fingerprints import PAPER_SELECTION, Fingerprint
 from molmill.descriptors.table import DESCRIPTORS
-from molmill.formats.tables import write_csv
+from molmill.formats.spreadsheets import write_csv
 from molmill.runtime.context import Context, Facts
 from molmill.runtime.sharded import WATER, load_shard
 from molmill.stages.featurize import review
