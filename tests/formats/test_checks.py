@@ -18,7 +18,7 @@ from rdkit.Chem import AllChem
 import molmill
 from molmill import MolmillError, Structures
 from molmill.elements import RADII
-from molmill.inputs.checks import CLOSEST, faults
+from molmill.inputs.validity import MIN_DISTANCE, find_invalid
 
 
 def as_xyz(images):
@@ -43,12 +43,14 @@ def test_coincident_atoms_are_those_that_ase_finds_also_across_faces():
     for _ in range(150):
         cell = np.diag(random.uniform(1.5, 3, 3)) + np.tril(random.uniform(-1, 1, (3, 3)), -1)
         images.append(Atoms("He6", random.uniform(-1, 1, (6, 3)), cell=cell, pbc=random.random(3) < 0.7))
-    expected = {index for index, atoms in enumerate(images) if len(neighbor_list("i", atoms, CLOSEST))}
-    assert 15 < len(expected) < 100 and set(faults(Structures.from_ase(images))) == expected
-    assert {index for index, atoms in enumerate(images) if faults(Structures.from_ase(atoms))} == expected  # few atoms
+    expected = {index for index, atoms in enumerate(images) if len(neighbor_list("i", atoms, MIN_DISTANCE))}
+    assert 15 < len(expected) < 100 and set(find_invalid(Structures.from_ase(images))) == expected
+    assert {
+        index for index, atoms in enumerate(images) if find_invalid(Structures.from_ase(atoms))
+    } == expected  # few atoms
 
 
-def test_real_structures_raise_no_doubt(tmp_path):
+def test_real_structures_are_plausible(tmp_path):
     images = [
         *g2,
         molecule("C60"),

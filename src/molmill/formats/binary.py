@@ -62,7 +62,9 @@ def _rows(path: Path) -> Iterator[Record]:
         for row in rows:
             atoms = row.toatoms()
             atoms.info |= {**row.key_value_pairs, **{k: v for k, v in row.data.items() if k not in per_atom}}
-            atoms.arrays |= {key: value for key, value in row.data.items() if key in per_atom and _fits(value, row)}
+            atoms.arrays |= {
+                key: value for key, value in row.data.items() if key in per_atom and _is_per_atom(value, row)
+            }
             yield _in_stated_units(Record.from_ase(atoms), database.metadata)
         last = rows[-1].id
 
@@ -71,10 +73,10 @@ def _per_atom_keys(rows: list[Any]) -> set[str]:
     """The arrays in the rows' data whose length follows the number of atoms. In a triatomic, so would a dipole's."""
     keys = {key for row in rows for key in row.data}
     telling = any(row.natoms not in (1, 3) for row in rows)
-    return {key for key in keys if telling and all(_fits(row.data[key], row) for row in rows if key in row.data)}
+    return {key for key in keys if telling and all(_is_per_atom(row.data[key], row) for row in rows if key in row.data)}
 
 
-def _fits(value: Any, row: Any) -> bool:
+def _is_per_atom(value: Any, row: Any) -> bool:
     return getattr(value, "shape", ())[:1] == (row.natoms,)
 
 

@@ -14,12 +14,12 @@ from molmill.record import Record, RecordError
 
 MAX_SITES = 20_000  # ASE compares every site with every other
 _BLOCK = marker(r"[ \t]*(?i:data_)")
-_ROOM = 100_000_000  # characters in a block
+_MAX_CHARACTERS = 100_000_000  # characters in a block
 
 
 def split(stream: IO[bytes], source: str, options: ReadOptions) -> Iterator[Frame]:
     """Blocks without atoms, such as a paper's details, are not records."""
-    blocks = (piece.lstrip() for piece in pieces(stream, _BLOCK, lambda _: _ROOM))
+    blocks = (piece.lstrip() for piece in pieces(stream, _BLOCK, lambda _: _MAX_CHARACTERS))
     structures = (text for text in blocks if text[:5].lower() == "data_" and "_atom_site" in text.lower())
     for record, text in enumerate(structures, 1):
         yield Frame(source, record, "cif", text.count("\n"), text)

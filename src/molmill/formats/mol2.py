@@ -19,14 +19,14 @@ PROPERTY = "##########"  # starts a comment "NAME: VALUE", as DOCK and Open Babe
 _START = marker("@<TRIPOS>MOLECULE")
 _COUNTS = re.compile(r".*\n.*\n\s*([0-9]{1,9})")
 _ORDERS = {"1": 1, "2": 2, "3": 3, "am": 1, "ar": AROMATIC}
-_ROOM = 100_000_000  # characters in a record
+_MAX_CHARACTERS = 100_000_000  # characters in a record
 # GAFF's atom types, which antechamber writes in place of SYBYL's: "ca" is a carbon, and "os" an oxygen.
 _GAFF_TYPE = re.compile(r"(cl|br|[chnospfi])[a-z0-9+]?")
 
 
 def split(stream: IO[bytes], source: str, options: ReadOptions) -> Iterator[Frame]:
     comments = ""
-    for record, piece in enumerate(pieces(stream, _START, lambda _: _ROOM)):
+    for record, piece in enumerate(pieces(stream, _START, lambda _: _MAX_CHARACTERS)):
         if record:
             atoms = int(counts[1]) if (counts := _COUNTS.match(piece)) else 1
             yield Frame(source, record, "mol2", atoms, comments + piece)

@@ -9,7 +9,7 @@ from molmill.elements import NUMBERS
 from molmill.errors import MolmillError, suggestion
 from molmill.units import standard
 
-DOUBTS = ("flat", "no_hydrogens", "bond_lengths", "predictions")
+PLAUSIBILITY_CHECKS = ("flat", "no_hydrogens", "bond_lengths", "predictions")
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class ReadOptions:
     units: dict[str, str] = field(default_factory=dict)  # by field, after renaming
     add_hydrogens: bool = False  # where they are missing, leaving the other atoms in place
     rebuild: bool = False  # make every geometry anew from its bonds, as for SMILES
-    accept: list[str] = field(default_factory=list)  # the DOUBTS that are not to reject a structure
+    accept: list[str] = field(default_factory=list)  # the PLAUSIBILITY_CHECKS that are not to reject a structure
 
     def __post_init__(self) -> None:
         if type(self.stride) is not int or self.stride < 1:
@@ -35,8 +35,8 @@ class ReadOptions:
             raise MolmillError(f'length_unit is angstrom, bohr or nm, not "{self.length_unit}"')
         if isinstance(self.accept, str) or isinstance(self.types, str):
             raise MolmillError("accept and types are lists, as in accept=['flat'] and types=['O', 'H']")
-        for doubt in set(self.accept) - set(DOUBTS):
-            raise MolmillError(f'accept: there is no check "{doubt}"{suggestion(doubt, DOUBTS)}')
+        for check in set(self.accept) - set(PLAUSIBILITY_CHECKS):
+            raise MolmillError(f'accept: there is no check "{check}"{suggestion(check, PLAUSIBILITY_CHECKS)}')
         for symbol in set(self.type_symbols.values()) - set(NUMBERS):
             raise MolmillError(f'types: "{symbol}" is not an element')
         if self.join and not self.labels:

@@ -30,15 +30,15 @@ _COUNTS = re.compile(r"V30[ \t]+COUNTS[ \t]+(\d{1,9})|\A(?:.*\n){3}([ \d]{2}\d)"
 _ITEM = re.compile(r"^>[^<\n]*<(.*)>.*\n((?:.*\S.*\n)*)", re.MULTILINE)
 _OLD_CHARGES = {"1": 3, "2": 2, "3": 1, "5": -1, "6": -2, "7": -3}  # the atom block's codes; 4 is a radical
 _UNPAIRED = {2: 1, 3: 2}  # by a radical's code; 1 is a singlet
-_ROOM = 100_000_000  # characters in a record
-_V2000_MOST = 999  # atoms or bonds
+_MAX_CHARACTERS = 100_000_000  # characters in a record
+_V2000_MAX_COUNT = 999  # atoms or bonds
 
-Marks = dict[int, int]  # by 0-based atom
+AtomValues = dict[int, int]  # by 0-based atom
 
 
 def split(stream: IO[bytes], source: str, options: ReadOptions) -> Iterator[Frame]:
     record = 0
-    for place, piece in enumerate(pieces(stream, _TERMINATOR, lambda _: _ROOM)):
+    for place, piece in enumerate(pieces(stream, _TERMINATOR, lambda _: _MAX_CHARACTERS)):
         text = piece.partition("\n")[2] if place else piece
         if text and not text.isspace():
             record += 1
@@ -86,7 +86,7 @@ def _read_item(record: Record, key: str, value: str) -> None:
         state_text(record, key, value)
 
 
-def _read_v2000(lines: list[str], record: Record) -> tuple[Marks, Marks]:
+def _read_v2000(lines: list[str], record: Record) -> tuple[AtomValues, AtomValues]:
     atoms, bonds = integer(lines[0][:3], "the count of atoms"), integer(lines[0][3:6], "the count of bonds")
     check_count(atoms)
     if not 0 <= bonds <= len(lines) - 1 - atoms:
@@ -96,13 +96,13 @@ def _read_v2000(lines: list[str], record: Record) -> tuple[Marks, Marks]:
     record.positions = np.array(numbers([word for row in rows for word in row[:3]])).reshape(-1, 3)
     found = [_bond(line) for line in lines[1 + atoms : 1 + atoms + bonds]]
     _set_bonds(record, [(first - 1, second - 1, order) for first, second, order in found])
-    marks: dict[str, Marks] = {"M  CHG": {}, "M  RAD": {}}
+    stated: dict[str, AtomValues] = {"M  CHG": {}, "M  RAD": {}}
     for line in lines[1 + atoms + bonds :]:
-        if line[:6] in marks:
+        if line[:6] in stated:
             values = [integer(word, f"a value of {line[:6]}") for word in line[9:].split()]
-            marks[line[:6]] |= {atom - 1: value for atom, value in zip(values[::2], values[1::2], strict=False)}
-    if any(marks.values()):  # these lines replace all of the atom block's codes
-        return marks["M  CHG"], marks["M  RAD"]
+            stated[line[:6]] |= {atom - 1: value for atom, value in zip(values[::2], values[1::2], strict=False)}
+    if any(stated.values()):  # these lines replace all of the atom block's codes
+        return stated["M  CHG"], stated["M  RAD"]
     codes = {atom: row[5] for atom, row in enumerate(rows) if len(row) > 5 and row[5] != "0"}
     charges = {atom: _OLD_CHARGES[code] for atom, code in codes.items() if code in _OLD_CHARGES}
     return charges, {atom: 2 for atom, code in codes.items() if code == "4"}
@@ -129,7 +129,7 @@ def _bond(line: str) -> tuple[int, int, int]:
     raise RecordError(f"{line.strip()[:40]!r} is not a bond's two atoms and order")
 
 
-def _read_v3000(lines: list[str], record: Record) -> tuple[Marks, Marks]:
+def _read_v3000(lines: list[str], record: Record) -> tuple[AtomValues, AtomValues]:
     text = re.sub(r"-\nM  V30 ", "", "\n".join(lines))  # a line that ends in a dash goes on
     sections: dict[str, list[list[str]]] = {"ATOM": [], "BOND": [], "COUNTS": []}
     inside = ""
@@ -172,7 +172,7 @@ def to_text(structures: Structures, charges: str | None = None) -> str:
     for index, record in records.items():
         assert record.formal_charges is not None
         bonds, formal = found.get(index) or (stated_bonds(record), record.formal_charges.tolist())
-        small = max(len(formal), len(bonds)) <= _V2000_MOST and np.abs(record.positions).max(initial=0) < 9999
+        small = max(len(formal), len(bonds)) <= _V2000_MAX_COUNT and np.abs(record.positions).max(initial=0) < 9999
         title = re.sub(r"^(\$\$\$\$|M  END)", r"_\1", one_line(record.name))
         lines = [title, "  molmill           3D", "", *(_v2000 if small else _v3000)(record, bonds, formal), "M  END"]
         items = {

@@ -20,7 +20,7 @@ NAME_COLUMNS = (
     *("name", "mol_id", "id", "molecule", "molecule_id", "mol_name", "compound", "compound_id", "compound id"),
     *("title", "identifier", "cid", "file", "filename"),
 )
-_LOOK = 1000  # lines, from which the delimiter, the header and the decimal mark are told
+_SNIFFED_LINES = 1000  # lines, from which the delimiter, the header and the decimal mark are told
 _WITH_COMMA = re.compile(r"[-+−]?\d+,\d+(?:[eE][-+]?\d+)?")
 _WITH_POINT = re.compile(r"[-+−]?\d*\.\d+(?:[eE][-+]?\d+)?")
 _MAYBE_THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
@@ -89,10 +89,10 @@ def _parquet_rows(stream: IO[bytes]) -> Iterator[Row]:
 def _text_rows(stream: IO[bytes]) -> Iterator[Row]:
     csv.field_size_limit(MAX_LINE)
     text = (f"{line}\n" for line in lines(stream))
-    start = list(islice(text, _LOOK))
-    delimiter = max("\t;,|", key=lambda delimiter: _fit(list(_cells(start, delimiter))))
+    start = list(islice(text, _SNIFFED_LINES))
+    delimiter = max("\t;,|", key=lambda delimiter: _delimiter_score(list(_cells(start, delimiter))))
     first = list(_cells(start, delimiter))
-    if not _fit(first):  # one column, whose commas can only be decimal
+    if not _delimiter_score(first):  # one column, whose commas can only be decimal
         first = list(_cells(start, delimiter := "\t"))
     if not first:
         return
@@ -120,7 +120,7 @@ def _width(rows: list[Row]) -> int:
     return max(counts, key=lambda width: (counts[width], width), default=0)
 
 
-def _fit(rows: list[Row]) -> int:
+def _delimiter_score(rows: list[Row]) -> int:
     """How many rows a delimiter cuts alike, if that gives several columns and a header for them."""
     width = _width(rows)
     return sum(len(cells) == width for _, cells in rows) if width > 1 and _header_place(rows) is not None else 0
@@ -162,9 +162,9 @@ def _with_point(cell: str, line: int, commas: bool) -> str:
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
-        writer.writerows(map(_as_text, row) for row in chain([header] if header else [], rows))
+        writer.writerows(map(_escape_formula, row) for row in chain([header] if header else [], rows))
 
 
-def _as_text(cell: Any) -> Any:
+def _escape_formula(cell: Any) -> Any:
     """Keep a spreadsheet from running a name as a formula."""
     return f"'{cell}" if isinstance(cell, str) and cell.lstrip(" ").startswith(tuple("=+-@\t\r")) else cell

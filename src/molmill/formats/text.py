@@ -50,10 +50,10 @@ def marker(line: str) -> re.Pattern[str]:
     return re.compile(rf"\n(?={line})")
 
 
-def pieces(stream: IO[bytes], start: re.Pattern[str], room: Callable[[str], int] | None = None) -> Iterator[str]:
+def pieces(stream: IO[bytes], start: re.Pattern[str], max_length: Callable[[str], int] | None = None) -> Iterator[str]:
     """Cut the text before each line that `start` marks. The first piece is what precedes the first such line.
 
-    `room` gives the most characters that a piece may have, from its beginning.
+    `max_length` gives the most characters that a piece may have, from its beginning.
     """
     held: list[str] = []
     length = 0
@@ -65,7 +65,7 @@ def pieces(stream: IO[bytes], start: re.Pattern[str], room: Callable[[str], int]
             yield "".join(held)
             yield from (piece + "\n" for piece in later[:-1])
             held, length = [later[-1]], len(later[-1])
-        elif length > (most := min(MAX_RECORD, room(held[0]) if room else MAX_RECORD)):
+        elif length > (most := min(MAX_RECORD, max_length(held[0]) if max_length else MAX_RECORD)):
             raise RecordError(f"a record is longer than {most:,} characters, so the rest of the file is not read")
     yield "".join(held)
 

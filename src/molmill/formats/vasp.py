@@ -14,7 +14,7 @@ from molmill.record import Record, RecordError
 
 _HEADER = 7  # lines: a title, a scale, three cell vectors, the elements and their counts
 _CONFIGURATION = re.compile(r"\s*(direct|cartesian)\s+configuration", re.IGNORECASE)
-_LINE_ROOM = 200  # characters of an atom's line that are kept
+_MAX_ATOM_LINE = 200  # characters of an atom's line that are kept
 
 
 def split(stream: IO[bytes], source: str, options: ReadOptions) -> Iterator[Frame]:
@@ -32,7 +32,7 @@ def split(stream: IO[bytes], source: str, options: ReadOptions) -> Iterator[Fram
             check_count(atoms)
             mode = next(text, "") if mode.strip()[:1] in ("s", "S") else mode  # selective dynamics
         record += 1
-        rows = (line[:_LINE_ROOM] for line in islice(text, atoms))
+        rows = (line[:_MAX_ATOM_LINE] for line in islice(text, atoms))
         yield Frame(source, record, "vasp", atoms, "\n".join(chain(header, [mode], rows, [""])))
         if not _CONFIGURATION.match(mode):  # a POSCAR, in which only velocities can follow
             return

@@ -40,19 +40,19 @@ _PAIR = re.compile(
 _PLAIN = "species:S:1:pos:R:3"
 _LAYOUT_KEYS = frozenset(("properties", "lattice", "pbc"))
 _ORCA_ENERGY = re.compile(r"Coordinates from ORCA-job \S+ E\s+(-\d+\.\d+)\s*")
-_LINE_ROOM = 2000  # characters for each atom that a frame declares
+_MAX_ATOM_LINE = 2000  # characters for each atom that a frame declares
 
 
 def split(stream: IO[bytes], source: str, options: ReadOptions) -> Iterator[Frame]:
     """Cut at each line that holds only a count, so that a short frame costs only itself."""
     declared: list[str] = []  # the count of the frame whose comment, a bare whole number, was taken for a count
 
-    def room(start: str) -> int:
+    def max_length(start: str) -> int:
         count = int(match[1]) if (match := re.match(r"[ \t]*([0-9]{1,15})\s", (*declared, start)[0])) else 1
         check_count(max(1, count))
-        return 2 * MAX_LINE + _LINE_ROOM * count
+        return 2 * MAX_LINE + _MAX_ATOM_LINE * count
 
-    found = pieces(stream, _COUNT, room)
+    found = pieces(stream, _COUNT, max_length)
     if start := next(found).strip():
         raise RecordError(f"it starts with {start.splitlines()[0][:40]!r}, not with a count of atoms")
     layout = "qm7b" if "dsgdb7njp" in source else "xyz"

@@ -16,32 +16,36 @@ from molmill.structures import Structures
 
 # A distance as a multiple of the two covalent radii's sum. Bonds lie from 0.77 (N2) to 1.24 (F2), and 1.89 times that
 # if their bohr are taken for Å.
-BONDED, SHORTEST, LONGEST, FAR = 1.15, 0.6, 1.35, 2.4
-LONGEST_METALLIC = 1.55  # metals lie from 0.8 to 1.2, and an equation of state stretches them further
-DENSEST_MATTER = 0.35  # atoms in a Å³; a Lennard-Jones liquid in its reduced units has 0.7 to 1
-PROBES = 24  # atoms of a suspect whose surroundings are examined
-_BONDING = np.isin(SYMBOLS, ["H", "B", "C", "N", "O", "F", "Si", "P", "S", "Cl", "Se", "Br", "I"])  # by atomic number
+BONDED_RATIO, MIN_BOND_RATIO, MAX_BOND_RATIO, MAX_BOHR_RATIO = 1.15, 0.6, 1.35, 2.4
+MAX_METALLIC_RATIO = 1.55  # metals lie from 0.8 to 1.2, and an equation of state stretches them further
+MAX_MATTER_DENSITY = 0.35  # atoms in a Å³; a Lennard-Jones liquid in its reduced units has 0.7 to 1
+SAMPLED_ATOMS = 24  # atoms of a suspect whose surroundings are examined
+_NON_METAL = np.isin(SYMBOLS, ["H", "B", "C", "N", "O", "F", "Si", "P", "S", "Cl", "Se", "Br", "I"])  # by atomic number
 _NOBLE = np.isin(SYMBOLS, ["He", "Ne", "Ar", "Kr", "Xe", "Rn"])
 _CONTACT_RADII = RADII.copy()
 _CONTACT_RADII[_NOBLE] = 1.40, 1.54, 1.88, 2.02, 2.16, 2.20  # van der Waals radii, in Å, as these atoms form no bonds
-_TOO_LOW = {1: 3.6, 2: 3.6, 3: 3.2}  # a carbon's valence as its bonds' lengths tell it, by the number of its neighbours
+_MIN_CARBON_VALENCE = {
+    1: 3.6,
+    2: 3.6,
+    3: 3.2,
+}  # a carbon's valence as its bonds' lengths tell it, by the number of its neighbours
 _VALENCE = {6: 4, 7: 3, 8: 2}
 
 
-class Doubt(NamedTuple):
-    check: str  # one of the options' DOUBTS
+class FailedCheck(NamedTuple):
+    check: str  # one of the options' PLAUSIBILITY_CHECKS
     cause: str
 
 
-def doubts(
-    structures: Structures, records: Sequence[Record], faulty: Collection[int], accepted: set[str]
-) -> dict[int, Doubt]:
-    """By index in the batch, which was made of `records`. The `faulty` can only be found flat."""
+def find_implausible(
+    structures: Structures, records: Sequence[Record], invalid: Collection[int], accepted: set[str]
+) -> dict[int, FailedCheck]:
+    """By index in the batch, which was made of `records`. The `invalid` can only be found flat."""
     if not len(structures):
         return {}
     starts, numbers, sizes = structures.offsets[:-1], structures.numbers, structures.sizes
     given = structures.tags.get("geometry", np.array("")) != BUILT  # what molmill has built is as its bonds say
-    sound = given & ~np.isin(np.arange(len(structures)), list(faulty))
+    valid = given & ~np.isin(np.arange(len(structures)), list(invalid))
     molecule = given & ~structures.periodic
     with np.errstate(all="ignore"):
         depth = np.maximum.reduceat(structures.positions, starts) - np.minimum.reduceat(structures.positions, starts)
@@ -50,28 +54,32 @@ def doubts(
     stated = np.array([bonds is not None for bonds in structures.bonds])
     flat = molecule & (sizes > 1) & (depth.min(axis=1) < 1e-4) & (depth.max(axis=1) < 1e6)
     checks: list[tuple[str, np.ndarray, Callable[[Record], str | None]]] = [
-        ("flat", flat, _drawing),
-        ("bond_lengths", sound & (sizes > 2) & ((nearest < 0.7) | (nearest > LONGEST)), _other_unit),
-        ("no_hydrogens", sound & molecule & ((2 * hydrogens < carbons) | (stated & (hydrogens == 0))), _skeleton),
+        ("flat", flat, _flat_drawing),
+        ("bond_lengths", valid & (sizes > 2) & ((nearest < 0.7) | (nearest > MAX_BOND_RATIO)), _wrong_length_unit),
+        (
+            "no_hydrogens",
+            valid & molecule & ((2 * hydrogens < carbons) | (stated & (hydrogens == 0))),
+            _missing_hydrogens,
+        ),
     ]
-    found: dict[int, Doubt] = {}
-    unitless = np.flatnonzero(sound & np.array([record.unitless for record in records])).tolist()
+    found: dict[int, FailedCheck] = {}
+    unitless = np.flatnonzero(valid & np.array([record.unitless for record in records])).tolist()
     for row in () if "bond_lengths" in accepted else unitless:
         if cause := _not_shown_to_be_angstrom(records[row]):
-            found[row] = Doubt("bond_lengths", cause)
+            found[row] = FailedCheck("bond_lengths", cause)
     for check, suspects, examine in checks:
         rows = [] if check in accepted else [row for row in np.flatnonzero(suspects).tolist() if row not in found]
         for row, record in zip(rows, structures[rows].records() if rows else (), strict=True):
             record.drawn = records[row].drawn
             if cause := examine(record):
-                found[row] = Doubt(check, f"{cause}; if it is meant so, set data.accept=[{check}]")
+                found[row] = FailedCheck(check, f"{cause}; if it is meant so, set data.accept=[{check}]")
     return found
 
 
 def _nearest_to_first_bonding_atom(structures: Structures) -> np.ndarray:
     """For each structure, in covalent radii and without periodic images. Without such an atom, its first one serves."""
     starts, sizes, atoms = structures.offsets[:-1], structures.sizes, len(structures.numbers)
-    first = np.minimum.reduceat(np.where(_BONDING[structures.numbers], np.arange(atoms), atoms), starts)
+    first = np.minimum.reduceat(np.where(_NON_METAL[structures.numbers], np.arange(atoms), atoms), starts)
     probes, radii = np.where(first < atoms, first, starts), RADII[structures.numbers]
     vectors = structures.positions - np.repeat(structures.positions[probes], sizes, axis=0)
     squares = np.einsum("ij,ij->i", vectors, vectors) / (radii + np.repeat(radii[probes], sizes)) ** 2
@@ -79,12 +87,12 @@ def _nearest_to_first_bonding_atom(structures: Structures) -> np.ndarray:
     return np.sqrt(np.minimum.reduceat(squares, starts))
 
 
-def _probes(among: np.ndarray) -> np.ndarray:
+def _sample_atoms(among: np.ndarray) -> np.ndarray:
     atoms = np.flatnonzero(among)
-    return atoms[:: -(-len(atoms) // PROBES) or 1]
+    return atoms[:: -(-len(atoms) // SAMPLED_ATOMS) or 1]
 
 
-def _surroundings(record: Record, atom: int) -> tuple[np.ndarray, np.ndarray]:
+def _distances_from(record: Record, atom: int) -> tuple[np.ndarray, np.ndarray]:
     """The distance from one atom to the nearest image of each other, in Å and in covalent radii."""
     vectors = record.positions - record.positions[atom]
     distances = np.linalg.norm(vectors, axis=1)
@@ -98,19 +106,19 @@ def _surroundings(record: Record, atom: int) -> tuple[np.ndarray, np.ndarray]:
     return distances, distances / (RADII[record.numbers] + RADII[record.numbers[atom]])
 
 
-def _other_unit(record: Record) -> str | None:
+def _wrong_length_unit(record: Record) -> str | None:
     """Judged by the non-metals, whose bonds vary least, or else by the metals. Noble gases need have no neighbours."""
-    has_non_metals = _BONDING[record.numbers].any()
-    longest = LONGEST if has_non_metals else LONGEST_METALLIC
+    has_non_metals = _NON_METAL[record.numbers].any()
+    longest = MAX_BOND_RATIO if has_non_metals else MAX_METALLIC_RATIO
     nearest = []
-    for atom in _probes(_BONDING[record.numbers] if has_non_metals else ~_NOBLE[record.numbers]):
-        nearest.append(_surroundings(record, atom)[1].min())
-        if 0.7 < nearest[-1] < longest and min(nearest) > SHORTEST:
+    for atom in _sample_atoms(_NON_METAL[record.numbers] if has_non_metals else ~_NOBLE[record.numbers]):
+        nearest.append(_distances_from(record, atom)[1].min())
+        if 0.7 < nearest[-1] < longest and min(nearest) > MIN_BOND_RATIO:
             return None
     typical = float(np.median(nearest)) if nearest else 1.0
-    if typical < SHORTEST:
+    if typical < MIN_BOND_RATIO:
         return f"its bonds are only {typical:.2f} times their usual length; check data.length_unit"
-    if min(nearest, default=1.0) > longest and typical < FAR:
+    if min(nearest, default=1.0) > longest and typical < MAX_BOHR_RATIO:
         return (
             f"its coordinates look like bohr: no atoms are bonded, and neighbours are {typical:.1f} times as far apart "
             "as in Å. Set data.length_unit=bohr"
@@ -121,13 +129,13 @@ def _other_unit(record: Record) -> str | None:
 def _not_shown_to_be_angstrom(record: Record) -> str | None:
     """Where nothing states the unit, the atoms must be as far apart as their elements' are in Å, and no denser."""
     radii = _CONTACT_RADII[record.numbers]
-    probes = _probes(np.ones(len(radii), bool))
-    nearest = np.array([(_surroundings(record, atom)[0] / (radii + radii[atom])).min() for atom in probes])
+    probes = _sample_atoms(np.ones(len(radii), bool))
+    nearest = np.array([(_distances_from(record, atom)[0] / (radii + radii[atom])).min() for atom in probes])
     typical = float(np.median(nearest))
     volume = abs(np.linalg.det(np.reshape(record.cell, (3, 3))))
-    if all(record.pbc) and len(radii) > DENSEST_MATTER * volume:
+    if all(record.pbc) and len(radii) > MAX_MATTER_DENSITY * volume:
         sign = f"it would have {len(radii) / volume:.2g} atoms in a Å³, where diamond has 0.18"
-    elif typical < 0.72 or nearest.min() > LONGEST:
+    elif typical < 0.72 or nearest.min() > MAX_BOND_RATIO:
         sign = f"neighbours would be {typical:.2g} times as far apart as these elements' usually are"
     else:
         return None
@@ -137,7 +145,7 @@ def _not_shown_to_be_angstrom(record: Record) -> str | None:
     )
 
 
-def _drawing(record: Record) -> str | None:
+def _flat_drawing(record: Record) -> str | None:
     """A molecule in a coordinate plane may really be planar, so something else must show that it is a drawing."""
     if not np.ptp(record.positions, axis=0).any():
         sign = "all its atoms are at one point" if record.drawn or record.bonds is not None else None
@@ -151,15 +159,15 @@ def _drawing(record: Record) -> str | None:
 
 def _signs_of_drawing(record: Record) -> str | None:
     numbers, pairs = record.numbers, []
-    for atom in _probes(_BONDING[numbers]):
-        ratios = _surroundings(record, atom)[1]
+    for atom in _sample_atoms(_NON_METAL[numbers]):
+        ratios = _distances_from(record, atom)[1]
         if record.bonds is None:  # a drawn C–H is as long as any other bond
             hydrogen = (numbers == 1) != (numbers[atom] == 1)
-            partners = np.flatnonzero(_BONDING[numbers] & (ratios < np.where(hydrogen, 1.43, BONDED)))
+            partners = np.flatnonzero(_NON_METAL[numbers] & (ratios < np.where(hydrogen, 1.43, BONDED_RATIO)))
         else:
             ends = record.bonds[(record.bonds[:, :2] == atom).any(axis=1), :2]
             partners = ends[ends != atom]
-        if numbers[atom] in (6, 7) and _BONDING[numbers[partners]].sum() > 3:
+        if numbers[atom] in (6, 7) and _NON_METAL[numbers[partners]].sum() > 3:
             return f"{SYMBOLS[numbers[atom]]} {atom + 1} and its four neighbours lie in a plane"
         pairs += [(atom, partner) for partner in partners]
     bonded = np.array(pairs, np.int64).reshape(-1, 2)
@@ -173,7 +181,7 @@ def _signs_of_drawing(record: Record) -> str | None:
     return None
 
 
-def _skeleton(record: Record) -> str | None:
+def _missing_hydrogens(record: Record) -> str | None:
     """No carbon has a hydrogen, and atoms lack more bonds than the charge and the unpaired electrons account for."""
     numbers, mulliken = record.numbers, record.atom_fields.get("mulliken", np.zeros(1))
     if mulliken.any() and abs(mulliken.sum() - record.charge) < 1e-4:  # lost hydrogens would take their charges along
@@ -181,16 +189,20 @@ def _skeleton(record: Record) -> str | None:
     if record.bonds is not None and 1 not in numbers:
         lacking = _lacking_by_bonds(record)
     else:
-        lacking, carbons = {}, _probes(numbers == 6)
+        lacking, carbons = {}, _sample_atoms(numbers == 6)
         for atom in carbons:
-            distances, ratios = _surroundings(record, atom)
-            partners = np.flatnonzero(ratios < BONDED)
+            distances, ratios = _distances_from(record, atom)
+            partners = np.flatnonzero(ratios < BONDED_RATIO)
             if 1 in numbers[partners]:
                 return None
             # Pauling's bond order: each 0.3 Å below a single bond's length multiplies it by e.
             valence = np.exp((distances[partners] / ratios[partners] - distances[partners]) / 0.3).sum()
             carbonyl = len(partners) == 1 and numbers[partners[0]] != 6 and valence > 2.3  # CO and isocyanides
-            if valence < _TOO_LOW.get(len(partners), 0) and _BONDING[numbers[partners]].all() and not carbonyl:
+            if (
+                valence < _MIN_CARBON_VALENCE.get(len(partners), 0)
+                and _NON_METAL[numbers[partners]].all()
+                and not carbonyl
+            ):
                 lacking[int(atom)] = max(1, round(4 - valence))
         # Beside other hydrogens, one or two bare carbons are a carbene or an odd bond, not a convention. In a hot
         # fullerene, a few carbons' bonds are all long at once.
@@ -209,7 +221,7 @@ def _lacking_by_bonds(record: Record) -> dict[int, int]:
     assert record.bonds is not None and record.formal_charges is not None
     ends, orders = record.bonds[:, :2], np.where(record.bonds[:, 2] == AROMATIC, 1.5, record.bonds[:, 2])
     valences = np.bincount(ends.ravel(), np.repeat(orders, 2), len(record.numbers))
-    on_metal = set(ends[~_BONDING[record.numbers[ends]].all(axis=1)].ravel().tolist())
+    on_metal = set(ends[~_NON_METAL[record.numbers[ends]].all(axis=1)].ravel().tolist())
     lacking = {}
     for atom, (number, charge) in enumerate(zip(record.numbers.tolist(), record.formal_charges.tolist(), strict=True)):
         if number in _VALENCE and atom not in on_metal:

@@ -15,10 +15,10 @@ from molmill.formats.options import DEFAULTS, ReadOptions
 from molmill.formats.records import Numbered, Rejection
 from molmill.formats.table import KNOWN
 from molmill.formats.xyz import qm9_index
-from molmill.inputs.checks import faults
 from molmill.inputs.frames import frames, in_batches, input_files, parse_frame
 from molmill.inputs.labels import Labels, leftover_notes, lines_used
-from molmill.inputs.plausibility import Doubt, doubts
+from molmill.inputs.plausibility import FailedCheck, find_implausible
+from molmill.inputs.validity import find_invalid
 from molmill.record import Record, RecordError
 from molmill.structures import Structures
 from molmill.units import give_units, standard
@@ -48,10 +48,10 @@ def parse_frames(
 
     causes |= build_geometries({at: r for at, r in sound().items() if r.notation or options.rebuild}, compute)
     structures, found = _checked(sound(), options)
-    if options.add_hydrogens and (bare := [at for at, doubt in found.items() if doubt.check == "no_hydrogens"]):
+    if options.add_hydrogens and (bare := [at for at, failure in found.items() if failure.check == "no_hydrogens"]):
         causes |= add_hydrogens({position: records[position] for position in bare}, compute)
         structures, found = _checked(sound(), options)
-    causes |= {position: doubt.cause for position, doubt in found.items()}
+    causes |= {position: failure.cause for position, failure in found.items()}
     rejected = [
         Rejection(position, frame.where, causes[position], name=records[position].name, qm9_index=qm9_index(frame))
         for position, frame in numbered
@@ -99,16 +99,16 @@ def check_stated_units(path: Path, options: ReadOptions, labels: Labels | None) 
         raise MolmillError(f'data.units: the format already gives "{name}" a unit, and it is read in {overruled[name]}')
 
 
-def _checked(records: dict[int, Record], options: ReadOptions) -> tuple[Structures, dict[int, Doubt]]:
-    """The records as a batch, and what is wrong with each, by position. A drawing's faults are those of a drawing."""
+def _checked(records: dict[int, Record], options: ReadOptions) -> tuple[Structures, dict[int, FailedCheck]]:
+    """The records as a batch, and what is wrong with each, by position. A drawing's find_invalid are those of a drawing."""
     structures, positions = Structures.from_records(list(records.values()), list(records)), list(records)
-    impossible = faults(structures)
+    impossible = find_invalid(structures)
     accepted = set(options.accept) - ({"no_hydrogens"} if options.add_hydrogens else set())
     if options.length_unit and standard(options.length_unit)[1] == 1:  # the user says that they are Å
         accepted.add("bond_lengths")
-    found = {index: Doubt("impossible", cause) for index, cause in impossible.items()}
-    found |= doubts(structures, list(records.values()), impossible, accepted)
-    return structures, {positions[index]: doubt for index, doubt in found.items()}
+    found = {index: FailedCheck("impossible", cause) for index, cause in impossible.items()}
+    found |= find_implausible(structures, list(records.values()), impossible, accepted)
+    return structures, {positions[index]: failure for index, failure in found.items()}
 
 
 def read(path: str | os.PathLike[str], *, skip_bad: bool = False, **options: Any) -> Structures:

@@ -9,7 +9,7 @@ import numpy as np
 
 from molmill.chemistry.building import are_built, without_embedding
 from molmill.decisions import Decision
-from molmill.formats.options import DOUBTS, ReadOptions
+from molmill.formats.options import PLAUSIBILITY_CHECKS, ReadOptions
 from molmill.formats.records import Rejection
 from molmill.inputs.findings import preparations
 from molmill.inputs.frames import frames, in_batches
@@ -102,7 +102,7 @@ def survey(path: Path, options: ReadOptions, enough_atoms: float = np.inf) -> Su
     found, labels, lines = Survey(), Labels.load(path, options), []
     check_stated_units(path, options, labels)
     declared = 0  # atoms, as the frames state them
-    lenient = replace(options, accept=list(DOUBTS), add_hydrogens=False)
+    lenient = replace(options, accept=list(PLAUSIBILITY_CHECKS), add_hydrogens=False)
     for batch in in_batches(frames(path, options), lambda _: int(min(4 * BATCH_ATOMS, enough_atoms))):
         if declared >= enough_atoms:
             found.whole = False
@@ -110,11 +110,13 @@ def survey(path: Path, options: ReadOptions, enough_atoms: float = np.inf) -> Su
         declared += sum(max(1, frame.atoms) for _, frame in batch)
         usable, rejected = parse_frames(batch, options, labels, without_embedding)
         positions = {rejection.position for rejection in rejected}
-        doubted, _ = parse_frames([item for item in batch if item[0] in positions], lenient, labels, without_embedding)
+        implausible, _ = parse_frames(
+            [item for item in batch if item[0] in positions], lenient, labels, without_embedding
+        )
         found.records, found.usable = found.records + len(batch), found.usable + len(usable)
         if not len(found.sample):
             found.sample = usable
-        for structures in usable, doubted:
+        for structures in usable, implausible:
             found.add(structures)
             lines += lines_used(structures) if labels else []
         for rejection in rejected:

@@ -4,22 +4,22 @@ import numpy as np
 
 from molmill.structures import Structures
 
-CLOSEST = 0.3  # Å; H2, the shortest bond there is, has 0.74
-FURTHEST = 1e6  # Å from the origin
-DENSEST = 2.0  # atoms in a Å³; diamond has 0.18
-_FEW = 64  # atoms, among which trying every pair is quicker than the grids
-_STRIDES = np.array([0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9, 0xD6E8FEB86659FD93], np.uint64)
+MIN_DISTANCE = 0.3  # Å; H2, the shortest bond there is, has 0.74
+MAX_COORDINATE = 1e6  # Å from the origin
+MAX_DENSITY = 2.0  # atoms in a Å³; diamond has 0.18
+_FEW_ATOMS = 64  # atoms, among which trying every pair is quicker than the grids
+_HASH_FACTORS = np.array([0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9, 0xD6E8FEB86659FD93], np.uint64)
 
 
-def faults(structures: Structures) -> dict[int, str]:
+def find_invalid(structures: Structures) -> dict[int, str]:
     """The cause for each unusable structure, by its index in the batch."""
     causes: dict[int, str] = {}
     owners, offsets = structures.owners, structures.offsets
-    if not (placed := np.abs(structures.positions) < FURTHEST).all():
+    if not (placed := np.abs(structures.positions) < MAX_COORDINATE).all():
         astray = np.flatnonzero(~placed.all(axis=1))
         for atom in astray[np.unique(owners[astray], return_index=True)[1]]:
             coordinates = " ".join(f"{value:g}" for value in structures.positions[atom])
-            fault = "is NaN" if np.isnan(structures.positions[atom]).any() else f"lies beyond {FURTHEST:g} Å"
+            fault = "is NaN" if np.isnan(structures.positions[atom]).any() else f"lies beyond {MAX_COORDINATE:g} Å"
             place = atom - offsets[owners[atom]] + 1
             causes[int(owners[atom])] = f"a coordinate of atom {place} {fault}: {coordinates}"
     for index in np.flatnonzero(~np.isfinite(structures.charges)):
@@ -29,69 +29,73 @@ def faults(structures: Structures) -> dict[int, str]:
             if np.count_nonzero(infinite := np.isinf(values)):
                 for index in np.unique(rows[infinite]).tolist():
                     causes.setdefault(index, f'its field "{name}" is infinite')
-    causes = _cell_faults(structures) | causes
-    sound = np.setdiff1d(np.arange(len(structures)), list(causes)) if causes else range(len(structures))
-    return causes | {int(sound[index]): cause for index, cause in _coincident(structures.without(causes)).items()}
+    causes = _invalid_cells(structures) | causes
+    valid = np.setdiff1d(np.arange(len(structures)), list(causes)) if causes else range(len(structures))
+    return causes | {int(valid[index]): cause for index, cause in _coincident(structures.without(causes)).items()}
 
 
 def reciprocal_cells(structures: Structures) -> np.ndarray:
     """(structures, 3, 3): positions times this are fractions of the periodic cell vectors, and 0 for other axes."""
     periodic, inverse = structures.periodic, np.zeros((len(structures), 3, 3))
-    cells = np.where(structures.pbc[:, :, None] & (np.abs(structures.cells) < FURTHEST), structures.cells, 0)
+    cells = np.where(structures.pbc[:, :, None] & (np.abs(structures.cells) < MAX_COORDINATE), structures.cells, 0)
     if periodic.any():
         inverse[periodic] = np.linalg.pinv(cells[periodic], rcond=1e-9)
     return inverse
 
 
-def _cell_faults(structures: Structures) -> dict[int, str]:
+def _invalid_cells(structures: Structures) -> dict[int, str]:
     rows = np.flatnonzero(structures.periodic)
     if not len(rows):
         return {}
     pbc, cells = structures.pbc[rows], structures.cells[rows]
-    known = (np.abs(cells) < FURTHEST).all(axis=(1, 2))
+    known = (np.abs(cells) < MAX_COORDINATE).all(axis=(1, 2))
     spans = np.linalg.svd(np.where(pbc[:, :, None] & known[:, None, None], cells, 0), compute_uv=False)
     flat = (spans > 1e-3).sum(axis=1) < pbc.sum(axis=1)
-    thin = np.linalg.norm(reciprocal_cells(structures)[rows], axis=1).max(axis=1) > 1 / CLOSEST
-    dense = pbc.all(axis=1) & (structures.sizes[rows] > DENSEST * spans.prod(axis=1))
+    thin = np.linalg.norm(reciprocal_cells(structures)[rows], axis=1).max(axis=1) > 1 / MIN_DISTANCE
+    dense = pbc.all(axis=1) & (structures.sizes[rows] > MAX_DENSITY * spans.prod(axis=1))
     crowded = "its cell is too small for its atoms; if its lengths are not in Å, set data.length_unit"
     missing = "it is periodic, but its cell vectors are missing or flat"
     return dict.fromkeys(rows[thin | dense].tolist(), crowded) | dict.fromkeys(rows[flat].tolist(), missing)
 
 
 def _coincident(structures: Structures) -> dict[int, str]:
-    """Find atoms within CLOSEST of each other, in linear time but for a sort.
+    """Find atoms within MIN_DISTANCE of each other, in linear time but for a sort.
 
-    Four grids of cubes with sides of 4 CLOSEST are shifted by CLOSEST along the diagonal. Each axis can part two such
+    Four grids of cubes with sides of 4 MIN_DISTANCE are shifted by MIN_DISTANCE along the diagonal. Each axis can part two such
     atoms in only one of them, so the two share a cube in at least one.
     """
     atoms, positions = _with_images(structures)
-    if len(atoms) <= _FEW:
+    if len(atoms) <= _FEW_ATOMS:
         vectors = positions[:, None] - positions
-        if np.count_nonzero(np.einsum("ijk,ijk->ij", vectors, vectors) < CLOSEST**2) == len(atoms):
+        if np.count_nonzero(np.einsum("ijk,ijk->ij", vectors, vectors) < MIN_DISTANCE**2) == len(atoms):
             return {}
     owners = structures.owners[atoms]
     bits = np.uint64(len(atoms).bit_length())
-    steps = np.floor(np.ascontiguousarray(positions.T) / CLOSEST).astype(np.int64)
-    salt, places = owners.astype(np.uint64) * _STRIDES[3], np.arange(len(atoms), dtype=np.uint64)
+    steps = np.floor(np.ascontiguousarray(positions.T) / MIN_DISTANCE).astype(np.int64)
+    salt, places = owners.astype(np.uint64) * _HASH_FACTORS[3], np.arange(len(atoms), dtype=np.uint64)
     causes: dict[int, str] = {}
-    faulty = np.zeros(len(structures), bool)
+    invalid = np.zeros(len(structures), bool)
     for shift in range(4):
         x, y, z = ((steps + shift) >> 2).view(np.uint64)
-        keys = np.sort((x * _STRIDES[0] + y * _STRIDES[1] + z * _STRIDES[2] + salt) >> bits << bits | places)
+        keys = np.sort(
+            (x * _HASH_FACTORS[0] + y * _HASH_FACTORS[1] + z * _HASH_FACTORS[2] + salt) >> bits << bits | places
+        )
         cubes, order = keys >> bits, (keys & ((np.uint64(1) << bits) - np.uint64(1))).astype(np.int64)
         starts, gap = np.flatnonzero(cubes[1:] == cubes[:-1]), 1
         while len(starts):  # a cube holds few atoms unless some coincide, and then its structure drops out
             first, second = order[starts], order[starts + gap]
             vectors = positions[first] - positions[second]
             squares = np.einsum("ij,ij->i", vectors, vectors)
-            close = np.flatnonzero((squares < CLOSEST**2) & (owners[first] == owners[second]) & ~faulty[owners[first]])
+            close = np.flatnonzero(
+                (squares < MIN_DISTANCE**2) & (owners[first] == owners[second]) & ~invalid[owners[first]]
+            )
             for pair in close[np.unique(owners[first[close]], return_index=True)[1]] if len(close) else ():
                 owner = int(owners[first[pair]])
                 one, other = sorted(atoms[[first[pair], second[pair]]] - structures.offsets[owner] + 1)
                 causes[owner] = f"coincident atoms: {one} and {other} are {squares[pair] ** 0.5:.2g} Å apart"
-                faulty[owner] = True
+                invalid[owner] = True
             gap += 1
-            starts = starts[(starts + gap < len(keys)) & ~faulty[owners[first]]]
+            starts = starts[(starts + gap < len(keys)) & ~invalid[owners[first]]]
             starts = starts[cubes[starts + gap] == cubes[starts]]
     return causes
 
@@ -106,7 +110,7 @@ def _with_images(structures: Structures) -> tuple[np.ndarray, np.ndarray]:
     fractions = _transformed(positions, inverse, structures)
     whole = np.floor(fractions)
     positions, fractions = positions - _transformed(whole, cells, structures), fractions - whole
-    margins = CLOSEST * np.linalg.norm(inverse, axis=1) * structures.pbc
+    margins = MIN_DISTANCE * np.linalg.norm(inverse, axis=1) * structures.pbc
     for axis in range(3):
         near = np.flatnonzero(fractions[atoms, axis] < margins[owners[atoms], axis])
         positions = np.concatenate([positions, positions[near] + cells[owners[atoms[near]], axis]])
