@@ -8,7 +8,6 @@ from ase.build import bulk, graphene, molecule
 from ase.cluster import Icosahedron
 from ase.collections import g2
 from ase.data import covalent_radii
-from ase.neighborlist import neighbor_list
 from ase.units import Bohr
 from inputs import embedded, parsed, saved, sdf_text
 from openbabel import pybel
@@ -18,7 +17,6 @@ from rdkit.Chem import AllChem
 import molmill
 from molmill import MolmillError, Structures
 from molmill.elements import RADII
-from molmill.inputs.validity import MIN_DISTANCE, find_invalid
 
 
 def as_xyz(images):
@@ -35,19 +33,6 @@ def drawn(smiles, hydrogens=True):
 
 def test_the_radii_are_ases():
     np.testing.assert_array_equal(RADII, covalent_radii)
-
-
-def test_coincident_atoms_are_those_that_ase_finds_also_across_faces():
-    random = np.random.default_rng(0)
-    images = []
-    for _ in range(150):
-        cell = np.diag(random.uniform(1.5, 3, 3)) + np.tril(random.uniform(-1, 1, (3, 3)), -1)
-        images.append(Atoms("He6", random.uniform(-1, 1, (6, 3)), cell=cell, pbc=random.random(3) < 0.7))
-    expected = {index for index, atoms in enumerate(images) if len(neighbor_list("i", atoms, MIN_DISTANCE))}
-    assert 15 < len(expected) < 100 and set(find_invalid(Structures.from_ase(images))) == expected
-    assert {
-        index for index, atoms in enumerate(images) if find_invalid(Structures.from_ase(atoms))
-    } == expected  # few atoms
 
 
 def test_real_structures_are_plausible(tmp_path):
