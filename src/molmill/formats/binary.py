@@ -55,13 +55,15 @@ def _rows(path: Path) -> Iterator[Record]:
     with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as plain:
         plain.execute("SELECT id FROM systems LIMIT 1")  # ASE would add its tables to any other database
     database: Any = connect(path, type="db", use_lock_file=False)
-    per_atom, last = None, 0
+    per_atom = None
+    last = 0  # the id of the last row that was read
     while rows := list(database.select(f"id>{last}", sort="id", limit=_PAGE)):
         if per_atom is None:
             per_atom = _per_atom_keys(rows)
         for row in rows:
             atoms = row.toatoms()
-            atoms.info |= {**row.key_value_pairs, **{k: v for k, v in row.data.items() if k not in per_atom}}
+            atoms.info |= row.key_value_pairs
+            atoms.info |= {key: value for key, value in row.data.items() if key not in per_atom}
             atoms.arrays |= {
                 key: value for key, value in row.data.items() if key in per_atom and _is_per_atom(value, row)
             }

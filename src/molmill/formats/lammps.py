@@ -16,7 +16,12 @@ UNITLESS = "lammps without units"  # the layout of a frame whose file does not s
 _START = marker("ITEM: TIMESTEP")
 _COUNT = re.compile(r"ITEM: NUMBER OF ATOMS\s+([0-9]{1,15})")
 _POSITIONS = [[f"{axis}{form}" for axis in "xyz"] for form in ("", "u", "s", "su")]
-_VECTORS = {"forces": "f", "velocities": "v", "dipoles": "mu", "images": "i"}
+_VECTORS = {  # the columns of each
+    "forces": ("fx", "fy", "fz"),
+    "velocities": ("vx", "vy", "vz"),
+    "dipoles": ("mux", "muy", "muz"),
+    "images": ("ix", "iy", "iz"),
+}
 
 
 def split(stream: IO[bytes], source: str, options: ReadOptions) -> Iterator[Frame]:
@@ -29,7 +34,9 @@ def split(stream: IO[bytes], source: str, options: ReadOptions) -> Iterator[Fram
             raise RecordError(f"its lengths are in LAMMPS's {stated} units, not in Å; set data.length_unit")
         if record:
             count = _COUNT.search(piece)
-            yield Frame(source, record, "lammps" if stated else UNITLESS, int(count[1]) if count else 0, piece)
+            layout = "lammps" if stated else UNITLESS
+            atoms = int(count[1]) if count else 0
+            yield Frame(source, record, layout, atoms, piece)
 
 
 def parse_unitless(frame: Frame, record: Record, options: ReadOptions) -> None:
@@ -47,23 +54,31 @@ def parse(frame: Frame, record: Record, options: ReadOptions) -> None:
         raise RecordError(f"truncated: it has no ITEM: {missing[0]}")
     check_count(frame.atoms)
     record.fields["timestep"] = number(items["TIMESTEP"][1])
-    cell, origin, record.pbc = _box(*items["BOX"])
+    box_head, box_body = items["BOX"]
+    cell, origin, record.pbc = _box(box_head, box_body)
     record.cell = cell.ravel()
-
     names, body = items["ATOMS"]
+    _read_atoms(names, body, frame.atoms, record, options, cell=cell, origin=origin)
+
+
+def _read_atoms(
+    names: list[str], body: str, atoms: int, record: Record, options: ReadOptions, cell: np.ndarray, origin: np.ndarray
+) -> None:
+    """Fill in the elements, positions and atom fields from the item ATOMS, whose columns are called `names`."""
     axes = next((axes for axes in _POSITIONS if set(axes) <= set(names)), None)
     label = next((name for name in ("element", "type") if name in names), None)
     if not axes or not label:
         raise RecordError(f"it needs x, y, z and element or type among its columns: {' '.join(names)[:80]}")
-    label = "type" if options.types and "type" in names else label
-    vectors = {name: parts for name, start in _VECTORS.items() if set(parts := [start + a for a in "xyz"]) <= {*names}}
+    if options.types and "type" in names:
+        label = "type"
+    vectors = {name: parts for name, parts in _VECTORS.items() if set(parts) <= set(names)}
     skipped = {"element", "type", "typelabel", *(name for parts in (*_POSITIONS, *vectors.values()) for name in parts)}
     fields = [name for name in dict.fromkeys(names) if name not in skipped]
     wanted = [names.index(name) for name in (*axes, *fields)]
-    values, labels = columns(body, frame.atoms, len(names), wanted, names.index(label))
+    values, labels = columns(body, atoms, len(names), wanted, names.index(label))
     record.atom_fields = dict(zip(fields, values[3:], strict=True))
     # Each processor writes its own atoms, so their order changes from frame to frame.
-    order = np.argsort(record.atom_fields.pop("id", np.arange(frame.atoms)), kind="stable")
+    order = np.argsort(record.atom_fields.pop("id", np.arange(atoms)), kind="stable")
     record.atom_fields = {name: column[order] for name, column in record.atom_fields.items()}
     record.numbers = (elements(labels) if label == "element" else _by_type(np.asarray(labels), options))[order]
     positions = values[:3].T[order]
@@ -86,12 +101,19 @@ def _by_type(types: np.ndarray, options: ReadOptions) -> np.ndarray:
 def _box(head: list[str], body: str) -> tuple[np.ndarray, np.ndarray, list[bool]]:
     """The cell, its origin and its periodic axes. A tilted box is given by the bounds of the upright one around it."""
     rows = [numbers(words) for line in body.split("\n") if (words := line.split())]
-    width = 4 if "abc" in head else 3 if "xy" in head else 2
+    if "abc" in head:  # each line has a cell vector and a coordinate of the origin
+        width = 4
+    elif "xy" in head:  # each line has two bounds and a tilt
+        width = 3
+    else:
+        width = 2
     if [len(row) for row in rows] != [width] * 3 or not (np.abs(rows) < 1e12).all():
         raise RecordError(f"its BOX BOUNDS are not three lines of {width} numbers")
-    if len(flags := [word for word in head if re.fullmatch("[pfsm]{2}", word)]) != 3:
+    flags = [word for word in head if re.fullmatch("[pfsm]{2}", word)]
+    if len(flags) != 3:
         raise RecordError('its BOX BOUNDS do not say which axes are periodic; add "pp pp pp" if all are')
-    pbc, box = [flag == "pp" for flag in flags], np.array(rows)
+    pbc = [flag == "pp" for flag in flags]
+    box = np.array(rows)
     if width == 4:
         return box[:, :3], box[:, 3], pbc
     xy, xz, yz = box[:, 2] if width == 3 else (0, 0, 0)

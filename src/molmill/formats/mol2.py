@@ -28,7 +28,8 @@ def split(stream: IO[bytes], source: str, options: ReadOptions) -> Iterator[Fram
     comments = ""
     for record, piece in enumerate(pieces(stream, _START, lambda _: _MAX_CHARACTERS)):
         if record:
-            atoms = int(counts[1]) if (counts := _COUNTS.match(piece)) else 1
+            counts = _COUNTS.match(piece)
+            atoms = int(counts[1]) if counts else 1
             yield Frame(source, record, "mol2", atoms, comments + piece)
         comments = "".join(re.findall(rf"(?m)^{PROPERTY}.*\n", piece)) if PROPERTY in piece else ""
 
@@ -71,7 +72,8 @@ def _rows(sections: dict[str, list[str]], name: str, width: int) -> list[list[st
 
 
 def _symbol(kind: str) -> str:
-    return gaff[1] if (gaff := _GAFF_TYPE.fullmatch(kind)) else kind.partition(".")[0]
+    gaff = _GAFF_TYPE.fullmatch(kind)
+    return gaff[1] if gaff else kind.partition(".")[0]
 
 
 def _formal_charges(attributes: list[str], places: dict[str, int], atoms: int) -> np.ndarray:
@@ -86,32 +88,48 @@ def _formal_charges(attributes: list[str], places: dict[str, int], atoms: int) -
 
 
 def to_text(structures: Structures, charges: str | None = None) -> str:
-    """The charges are the charge column. Other fields of atoms have no place; those of structures become comments."""
+    """Return the structures as the text of a mol2 file, with the atom field `charges` as its charge column.
+
+    Other atom fields have no place in the format. The properties of a whole structure become comments before it.
+    """
     records = dict(enumerate(structures.records()))
-    found = sybyl_types({index: record for index, record in records.items() if len(record.numbers)})
+    perceived = sybyl_types({index: record for index, record in records.items() if len(record.numbers)})
     texts = []
     for index, record in records.items():
-        symbols, values = element_symbols(record), complete_charges(record, charges)
-        own = [
-            (first, second, "ar" if order == AROMATIC else str(order)) for first, second, order in stated_bonds(record)
-        ]
-        types, bonds = found.get(index) or (symbols, own)
-        lines = [
-            f"{PROPERTY} {one_line(key).replace(':', '_')}: {text}"
-            for key, text in property_texts(record, "total_charge").items()
-        ]
-        lines = [
-            line.replace("@<TRIPOS>", "@ <TRIPOS>") for line in [*lines, one_line(record.name).lstrip("#") or "*****"]
-        ]
-        lines[-1:] = ["@<TRIPOS>MOLECULE", lines[-1], f"{len(symbols)} {len(bonds)} 1 0 0", "SMALL"]
-        lines += ["NO_CHARGES" if values is None else "USER_CHARGES", "", "@<TRIPOS>ATOM"]
-        column = np.zeros(len(symbols)) if values is None else values
-        for atom, (symbol, (x, y, z), kind, charge) in enumerate(
-            zip(symbols, record.positions, types, column, strict=True), 1
-        ):
-            lines.append(
-                f"{atom:7} {symbol + str(atom):<8} {x:10.4f} {y:10.4f} {z:10.4f} {kind:<6} 1 UNL1 {charge:10.6f}"
-            )
-        lines += ["@<TRIPOS>BOND", *(f"{i:6} {a + 1:5} {b + 1:5} {kind}" for i, (a, b, kind) in enumerate(bonds, 1))]
-        texts.append("\n".join([*lines, "@<TRIPOS>SUBSTRUCTURE", "     1 UNL1 1", "", ""]))
+        types, bonds = perceived.get(index) or (element_symbols(record), _stated_typed_bonds(record))
+        texts.append(_molecule_text(record, types, bonds, complete_charges(record, charges)))
     return "".join(texts)
+
+
+def _stated_typed_bonds(record: Record) -> list[tuple[int, int, str]]:
+    return [(first, second, "ar" if order == AROMATIC else str(order)) for first, second, order in stated_bonds(record)]
+
+
+def _molecule_text(
+    record: Record, types: list[str], bonds: list[tuple[int, int, str]], charges: np.ndarray | None
+) -> str:
+    symbols = element_symbols(record)
+    lines = [
+        _without_markers(f"{PROPERTY} {one_line(key).replace(':', '_')}: {text}")
+        for key, text in property_texts(record, "total_charge").items()
+    ]
+    title = _without_markers(one_line(record.name).lstrip("#") or "*****")
+    charge_type = "NO_CHARGES" if charges is None else "USER_CHARGES"
+    lines += ["@<TRIPOS>MOLECULE", title, f"{len(symbols)} {len(bonds)} 1 0 0", "SMALL", charge_type, ""]
+
+    lines.append("@<TRIPOS>ATOM")
+    charge_column = np.zeros(len(symbols)) if charges is None else charges
+    atoms = zip(symbols, record.positions, types, charge_column, strict=True)
+    for atom, (symbol, (x, y, z), kind, charge) in enumerate(atoms, 1):
+        lines.append(f"{atom:7} {symbol + str(atom):<8} {x:10.4f} {y:10.4f} {z:10.4f} {kind:<6} 1 UNL1 {charge:10.6f}")
+
+    lines.append("@<TRIPOS>BOND")
+    for bond, (first, second, kind) in enumerate(bonds, 1):
+        lines.append(f"{bond:6} {first + 1:5} {second + 1:5} {kind}")
+    lines += ["@<TRIPOS>SUBSTRUCTURE", "     1 UNL1 1", "", ""]
+    return "\n".join(lines)
+
+
+def _without_markers(text: str) -> str:
+    """Keep a name or a property from being read as the start of a section."""
+    return text.replace("@<TRIPOS>", "@ <TRIPOS>")

@@ -9,6 +9,7 @@ from molmill.elements import NUMBERS
 from molmill.errors import MolmillError, suggestion
 from molmill.units import standard
 
+# The checks that `accept` can turn off. The last is made in `inputs.frames`, and the others in `inputs.plausibility`.
 PLAUSIBILITY_CHECKS = ("flat", "no_hydrogens", "bond_lengths", "predictions")
 
 
@@ -35,10 +36,11 @@ class ReadOptions:
             raise MolmillError(f'length_unit is angstrom, bohr or nm, not "{self.length_unit}"')
         if isinstance(self.accept, str) or isinstance(self.types, str):
             raise MolmillError("accept and types are lists, as in accept=['flat'] and types=['O', 'H']")
-        for check in set(self.accept) - set(PLAUSIBILITY_CHECKS):
+        if unknown_checks := set(self.accept) - set(PLAUSIBILITY_CHECKS):
+            check = unknown_checks.pop()
             raise MolmillError(f'accept: there is no check "{check}"{suggestion(check, PLAUSIBILITY_CHECKS)}')
-        for symbol in set(self.type_symbols.values()) - set(NUMBERS):
-            raise MolmillError(f'types: "{symbol}" is not an element')
+        if unknown_symbols := set(self.type_symbols.values()) - set(NUMBERS):
+            raise MolmillError(f'types: "{unknown_symbols.pop()}" is not an element')
         if self.join and not self.labels:
             raise MolmillError("join needs labels, the table to join")
 
@@ -46,13 +48,17 @@ class ReadOptions:
     def of(cls, **given: Any) -> "ReadOptions":
         """From a caller's keywords."""
         known = [option.name for option in fields(cls)]
-        for key in set(given) - set(known):
+        if unknown := set(given) - set(known):
+            key = unknown.pop()
             raise MolmillError(f'unknown reading option "{key}"{suggestion(key, known)}')
-        return cls(**given | ({"labels": os.fspath(given["labels"])} if given.get("labels") else {}))
+        if given.get("labels"):
+            given["labels"] = os.fspath(given["labels"])
+        return cls(**given)
 
     @property
     def test_paths(self) -> list[Path]:
-        return [Path(path) for path in (self.test if isinstance(self.test, list) else [self.test]) if path]
+        paths = self.test if isinstance(self.test, list) else [self.test]
+        return [Path(path) for path in paths if path]
 
     @property
     def type_symbols(self) -> dict[int, str]:

@@ -13,12 +13,12 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f\x85\u2028\u2029]")
 def property_texts(record: Record, charge_key: str) -> dict[str, str]:
     """What is known of the whole structure, each on one line."""
     tags = {key: one_line(text).strip() for key, text in record.tags.items() if key.lower() != "name"}
-    state = {charge_key: f"{record.charge:g}"} | (
-        {"multiplicity": str(record.multiplicity)} if record.multiplicity else {}
-    )
-    return (
-        {key: text for key, text in tags.items() if text} | {key: repr(v) for key, v in record.fields.items()} | state
-    )
+    texts = {key: text for key, text in tags.items() if text}
+    texts |= {key: repr(value) for key, value in record.fields.items()}
+    texts[charge_key] = f"{record.charge:g}"
+    if record.multiplicity:
+        texts["multiplicity"] = str(record.multiplicity)
+    return texts
 
 
 def complete_charges(record: Record, name: str | None) -> np.ndarray | None:

@@ -42,7 +42,8 @@ def parse(frame: Frame, record: Record, options: ReadOptions) -> None:
     record.formal_charges = np.array([_charge(line[78:80]) for line in lines], np.int8)
     record.charge = float(record.formal_charges.sum())
     for name, place in _COLUMNS.items():
-        if not np.isnan(values := np.array([as_number(line[place]) for line in lines], float)).all():
+        values = np.array([as_number(line[place]) for line in lines], float)
+        if not np.isnan(values).all():
             record.atom_fields[name] = values
     _read_cell(header.get("CRYST1", ""), record)
 

@@ -17,7 +17,7 @@ class Frame(NamedTuple):
     layout: str  # the key of its parser
     atoms: int  # as declared, or estimated: it decides only where batches are cut
     text: str
-    known: Record | None = None  # what cutting has already parsed, as of a binary format
+    known: Record | None = None  # the record itself, where splitting has decoded it from a binary format
     tested: bool = False  # its file is one of data.test
 
     @property
@@ -49,5 +49,8 @@ def check_count(atoms: int) -> None:
 
 def placeholders(rejections: Sequence[Rejection]) -> Structures:
     """Structures without atoms that keep the place of rejected records, with the tags `read_from` and `rejected`."""
-    records = [Record(name=r.name, tags={READ_FROM: r.source, "rejected": r.cause}) for r in rejections]
+    records = [
+        Record(name=rejection.name, tags={READ_FROM: rejection.source, "rejected": rejection.cause})
+        for rejection in rejections
+    ]
     return Structures.from_records(records, [rejection.position for rejection in rejections])

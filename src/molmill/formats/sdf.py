@@ -1,5 +1,6 @@
 """SDF and MOL files, V2000 and V3000. ASE reads only the first record, and none of its bonds, charges or fields."""
 
+import math
 import re
 from collections.abc import Iterator
 from typing import IO
@@ -149,12 +150,15 @@ def _read_v3000(lines: list[str], record: Record) -> tuple[AtomValues, AtomValue
     record.numbers = elements([row[1] for row in atoms])
     record.positions = np.array([numbers(row[2:5]) for row in atoms])
     places = {row[0]: place for place, row in enumerate(atoms)}
-    _set_bonds(record, [(places.get(b[2], -1), places.get(b[3], -1), integer(b[1], "a bond's order")) for b in bonds])
-    charges, radicals = (
-        {atom: integer(word[4:], key) for atom, row in enumerate(atoms) for word in row[5:] if word[:4] == f"{key}="}
-        for key in ("CHG", "RAD")
-    )
-    return charges, radicals
+    rows = [(places.get(bond[2], -1), places.get(bond[3], -1), integer(bond[1], "a bond's order")) for bond in bonds]
+    _set_bonds(record, rows)
+    return _v3000_values(atoms, "CHG"), _v3000_values(atoms, "RAD")
+
+
+def _v3000_values(atoms: list[list[str]], key: str) -> AtomValues:
+    """Collect the values of a three-letter keyword, as in CHG=-1, from the words of the atoms' lines."""
+    prefix = f"{key}="
+    return {atom: integer(word[4:], key) for atom, row in enumerate(atoms) for word in row[5:] if word[:4] == prefix}
 
 
 def _set_bonds(record: Record, rows: list[tuple[int, int, int]]) -> None:
@@ -165,30 +169,43 @@ def _set_bonds(record: Record, rows: list[tuple[int, int, int]]) -> None:
 
 
 def to_text(structures: Structures, charges: str | None = None) -> str:
-    """The charges are also `atom.dprop.PartialCharge`. V3000 is used only for what V2000 cannot hold."""
+    """Return the structures as the text of an SDF, with their fields as data items.
+
+    The atom field `charges` is also written as `atom.dprop.PartialCharge`. Bonds are perceived for a structure that
+    has no Lewis structure of its own, and V3000 is used only for what V2000 cannot hold.
+    """
     records = dict(enumerate(structures.records()))
-    found = lewis_structures({i: r for i, r in records.items() if len(r.numbers) and not _has_lewis_structure(r)})
+    perceived = lewis_structures(
+        {index: record for index, record in records.items() if len(record.numbers) and not _has_lewis_structure(record)}
+    )
     texts = []
     for index, record in records.items():
         assert record.formal_charges is not None
-        bonds, formal = found.get(index) or (stated_bonds(record), record.formal_charges.tolist())
-        small = max(len(formal), len(bonds)) <= _V2000_MAX_COUNT and np.abs(record.positions).max(initial=0) < 9999
-        title = re.sub(r"^(\$\$\$\$|M  END)", r"_\1", one_line(record.name))
-        lines = [title, "  molmill           3D", "", *(_v2000 if small else _v3000)(record, bonds, formal), "M  END"]
-        items = {
-            key: re.sub(r"^(\$\$\$\$|M  END|>)", r"_\1", text)
-            for key, text in property_texts(record, "total_charge").items()
-        }
-        columns = dict(record.atom_fields)
-        if (values := complete_charges(record, charges)) is not None:
-            columns["PartialCharge"] = values
-        for name, values in columns.items():
-            if not np.isnan(values).all():
-                words = ["n/a" if value != value else f"{value:.9g}" for value in values.tolist()]
-                items[ATOM_FIELD + name] = "\n".join(" ".join(words[i : i + 10]) for i in range(0, len(words), 10))
-        lines += [f"> <{re.sub('[<>]', '_', one_line(key))}>\n{text}\n" for key, text in items.items()]
+        bonds, formal = perceived.get(index) or (stated_bonds(record), record.formal_charges.tolist())
+        lines = _molfile_lines(record, bonds, formal) + _data_items(record, charges)
         texts.append("\n".join([*lines, "$$$$\n"]))
     return "".join(texts)
+
+
+def _molfile_lines(record: Record, bonds: list[list[int]], formal: list[int]) -> list[str]:
+    title = re.sub(r"^(\$\$\$\$|M  END)", r"_\1", one_line(record.name))
+    fits_v2000 = max(len(formal), len(bonds)) <= _V2000_MAX_COUNT and np.abs(record.positions).max(initial=0) < 9999
+    table = _v2000(record, bonds, formal) if fits_v2000 else _v3000(record, bonds, formal)
+    return [title, "  molmill           3D", "", *table, "M  END"]
+
+
+def _data_items(record: Record, charges: str | None) -> list[str]:
+    """Return the text of each data item: the structure's properties, and then its atom fields, ten values a line."""
+    properties = property_texts(record, "total_charge")
+    items = {key: re.sub(r"^(\$\$\$\$|M  END|>)", r"_\1", text) for key, text in properties.items()}
+    columns = dict(record.atom_fields)
+    if (values := complete_charges(record, charges)) is not None:
+        columns["PartialCharge"] = values
+    for name, values in columns.items():
+        if not np.isnan(values).all():
+            words = ["n/a" if math.isnan(value) else f"{value:.9g}" for value in values.tolist()]
+            items[ATOM_FIELD + name] = "\n".join(" ".join(words[i : i + 10]) for i in range(0, len(words), 10))
+    return [f"> <{re.sub('[<>]', '_', one_line(key))}>\n{text}\n" for key, text in items.items()]
 
 
 def _has_lewis_structure(record: Record) -> bool:
@@ -210,7 +227,12 @@ def _v3000(record: Record, bonds: list[list[int]], formal: list[int]) -> list[st
     lines = ["BEGIN CTAB", f"COUNTS {len(formal)} {len(bonds)} 0 0 0", "BEGIN ATOM"]
     atoms = zip(element_symbols(record), record.positions.tolist(), formal, strict=True)
     for atom, (symbol, (x, y, z), charge) in enumerate(atoms, 1):
-        lines.append(f"{atom} {symbol} {x:.6f} {y:.6f} {z:.6f} 0" + f" CHG={charge}" * bool(charge))
-    rows = [f"{bond} {order} {first + 1} {second + 1}" for bond, (first, second, order) in enumerate(bonds, 1)]
-    lines += ["END ATOM", *(["BEGIN BOND", *rows, "END BOND"] if rows else ()), "END CTAB"]
+        keyword = f" CHG={charge}" if charge else ""
+        lines.append(f"{atom} {symbol} {x:.6f} {y:.6f} {z:.6f} 0{keyword}")
+    lines.append("END ATOM")
+    if bonds:
+        lines.append("BEGIN BOND")
+        lines += [f"{bond} {order} {first + 1} {second + 1}" for bond, (first, second, order) in enumerate(bonds, 1)]
+        lines.append("END BOND")
+    lines.append("END CTAB")
     return ["  0  0  0     0  0            999 V3000", *(f"M  V30 {line}" for line in lines)]

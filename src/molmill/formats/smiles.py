@@ -50,7 +50,10 @@ def split_table(stream: IO[bytes], source: str, options: ReadOptions) -> Iterato
 def split_parquet(stream: IO[bytes], source: str, options: ReadOptions) -> Iterator[Frame]:
     """A table, or a shard of molmill's that was renamed."""
     with on_disk(stream) as path, path.open("rb") as file:
-        yield from (binary.split_shard if binary.is_shard(path) else split_table)(file, source, options)
+        if binary.is_shard(path):
+            yield from binary.split_shard(file, source, options)
+        else:
+            yield from split_table(file, source, options)
 
 
 def _frames(header: list[str], rows: Iterator[list[str]], column: int, source: str) -> Iterator[Frame]:
@@ -60,14 +63,15 @@ def _frames(header: list[str], rows: Iterator[list[str]], column: int, source: s
     header[column] = "smiles"
     for record, cells in enumerate(rows, 1):
         named = {key: cell.strip() for key, cell in zip(header, cells, strict=False) if key}
-        # From the SMILES alone, so that an edited label moves no shard's boundary.
+        # The atoms are estimated from the SMILES alone, so that an edited label moves no shard's boundary.
         atoms = 2 * sum(map(str.isalpha, named.get("smiles", "")))
         yield Frame(source, record, "smiles", atoms, json.dumps(named))
 
 
 def parse(frame: Frame, record: Record, options: ReadOptions) -> None:
     cells = json.loads(frame.text)
-    record.notation = record.tags["smiles"] = cells.pop("smiles", "")
+    record.notation = cells.pop("smiles", "")
+    record.tags["smiles"] = record.notation
     record.name = cells.pop("name", "") or record.notation
     if not record.notation:
         raise RecordError("it has no SMILES")

@@ -77,11 +77,15 @@ def _parquet_rows(stream: IO[bytes]) -> Iterator[Row]:
     with on_disk(stream) as path:
         try:
             with pq.ParquetFile(path, page_checksum_verification=True) as file:
-                yield 0, [name * (not name.startswith("__index_level")) for name in file.schema_arrow.names]
+                yield 0, ["" if name.startswith("__index_level") else name for name in file.schema_arrow.names]
                 batches = file.iter_batches(4096, use_threads=False)
-                rows = (row for batch in batches for row in zip(*(c.to_pylist() for c in batch.columns), strict=True))
+                columns = ([column.to_pylist() for column in batch.columns] for batch in batches)
+                rows = chain.from_iterable(zip(*of_batch, strict=True) for of_batch in columns)
                 for line, row in enumerate(rows, 1):
-                    yield line, ["" if v is None else str(int(v) if isinstance(v, bool) else v) for v in row]
+                    yield (
+                        line,
+                        ["" if cell is None else str(int(cell) if isinstance(cell, bool) else cell) for cell in row],
+                    )
         except (pa.ArrowException, OSError) as error:
             raise RecordError(f"it cannot be read as Parquet: {error}") from error
 
@@ -93,7 +97,8 @@ def _text_rows(stream: IO[bytes]) -> Iterator[Row]:
     delimiter = max("\t;,|", key=lambda delimiter: _delimiter_score(list(_cells(start, delimiter))))
     first = list(_cells(start, delimiter))
     if not _delimiter_score(first):  # one column, whose commas can only be decimal
-        first = list(_cells(start, delimiter := "\t"))
+        delimiter = "\t"
+        first = list(_cells(start, delimiter))
     if not first:
         return
     if (place := _header_place(first)) is None:
@@ -123,7 +128,9 @@ def _width(rows: list[Row]) -> int:
 def _delimiter_score(rows: list[Row]) -> int:
     """How many rows a delimiter cuts alike, if that gives several columns and a header for them."""
     width = _width(rows)
-    return sum(len(cells) == width for _, cells in rows) if width > 1 and _header_place(rows) is not None else 0
+    if width <= 1 or _header_place(rows) is None:
+        return 0
+    return sum(len(cells) == width for _, cells in rows)
 
 
 def _header_place(rows: list[Row]) -> int | None:
@@ -132,20 +139,23 @@ def _header_place(rows: list[Row]) -> int | None:
     A first row of data may have a word for its number, so of two full rows, one with a usual column name wins.
     """
     width = _width(rows)
-    above: list[int] = []
+    above: list[int] = []  # for each row above the first with a number, its distinct cells; 0 if the row is short
     for _, cells in rows[:20]:
         numeric = [as_number(cell.replace(",", ".")) is not None or cell.lower() in MISSING for cell in cells if cell]
         if len(cells) >= width and any(numeric) and (above or all(numeric)) and len(numeric) >= min(2, width):
             break
-        above.append(len(set(filter(None, cells))) * (len(cells) >= width))
+        above.append(len(set(filter(None, cells))) if len(cells) >= width else 0)
     else:  # text throughout, as in a list of SMILES
         return above.index(max(above))
     usual = [find_column(cells, NAME_COLUMNS + SMILES_COLUMNS) is not None for _, cells in rows[: len(above)]]
-    return max(zip(above, usual, range(len(above)), strict=True))[2] if any(above) else None
+    if not any(above):
+        return None
+    return max(range(len(above)), key=lambda place: (above[place], usual[place], place))
 
 
 def _has_decimal_commas(cells: list[str], delimiter: str) -> bool:
-    commas, points = ([cell for cell in cells if mark.fullmatch(cell)] for mark in (_WITH_COMMA, _WITH_POINT))
+    commas = [cell for cell in cells if _WITH_COMMA.fullmatch(cell)]
+    points = [cell for cell in cells if _WITH_POINT.fullmatch(cell)]
     certain = not all(map(_MAYBE_THOUSANDS.fullmatch, commas))
     return bool(commas) and not points and (certain or delimiter == ";")
 
@@ -162,7 +172,9 @@ def _with_point(cell: str, line: int, commas: bool) -> str:
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
-        writer.writerows(map(_escape_formula, row) for row in chain([header] if header else [], rows))
+        if header:
+            writer.writerow(map(_escape_formula, header))
+        writer.writerows(map(_escape_formula, row) for row in rows)
 
 
 def _escape_formula(cell: Any) -> Any:

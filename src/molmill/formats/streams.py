@@ -25,6 +25,7 @@ DECOMPRESSORS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.op
 _SHORT_FORMS = {".tgz": ".gz", ".tbz2": ".bz2", ".txz": ".xz"}
 ARCHIVES = (".tar", ".zip")
 _BLOCK = 1 << 20
+# What reading a cut or damaged file can raise.
 DAMAGE = (OSError, EOFError, tarfile.TarError, zipfile.BadZipFile, lzma.LZMAError, zlib.error, RuntimeError)
 MAX_EXPANSION = 1000  # times a file's size; structures compress about 3 to 30 times
 FREE_EXPANSION = 256_000_000  # bytes that any file may expand to
@@ -65,9 +66,12 @@ class _Metered(io.RawIOBase):
 def suffixes(name: str) -> tuple[str, str]:
     """A name's format suffix and its compression suffix, which may be empty."""
     stem, dot, last = name.lower().rpartition(".")
-    if short := _SHORT_FORMS.get(dot + last):
-        return ".tar", short
-    return (stem[stem.rfind(".") :], dot + last) if dot + last in DECOMPRESSORS else (dot + last, "")
+    suffix = dot + last
+    if suffix in _SHORT_FORMS:
+        return ".tar", _SHORT_FORMS[suffix]
+    if suffix in DECOMPRESSORS:
+        return stem[stem.rfind(".") :], suffix
+    return suffix, ""
 
 
 def members(raw: IO[bytes], name: str, wanted: Wanted) -> Iterator[tuple[IO[bytes], str]]:
@@ -130,8 +134,10 @@ def _decompressing(raw: IO[bytes], compression: str) -> Iterator[Any]:
     """Decompress on another core: bzip2 takes as long as all the rest of reading."""
     module = DECOMPRESSORS[compression].__module__
     code = f"import {module}, shutil, sys; shutil.copyfileobj({module}.open(sys.stdin.buffer), sys.stdout.buffer)"
-    pipes: Any = {"stdin": raw, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "pipesize": _BLOCK}
-    with subprocess.Popen([sys.executable, "-I", "-c", code], bufsize=1 << 16, **pipes) as process:
+    command = [sys.executable, "-I", "-c", code]
+    with subprocess.Popen(
+        command, bufsize=1 << 16, stdin=raw, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, pipesize=_BLOCK
+    ) as process:
         yield process.stdout
     if process.returncode > 0:
         raise EOFError("its compressed data is cut or damaged")

@@ -22,15 +22,17 @@ _MANY_ROWS = 64  # from here numpy's parser repays the cost of calling it
 def blocks(stream: IO[bytes]) -> Iterator[str]:
     """The text in runs of whole lines, each of which ends in a line feed."""
     text = io.TextIOWrapper(stream, encoding="utf-8-sig", errors="replace")
-    blank = 0
+    blank = 0  # characters in the current run of blank blocks
     try:
         while block := text.read(1 << 16):
-            if len(rest := text.readline(MAX_LINE)) == MAX_LINE:
+            rest = text.readline(MAX_LINE)
+            if len(rest) == MAX_LINE:
                 raise RecordError(f"a line is longer than {MAX_LINE:,} characters, so the rest of the file is not read")
             if "\0" in block[:8]:
                 raise RecordError("it is not text in UTF-8; save it in that encoding")
             block += rest
-            if (blank := blank + len(block) if block.isspace() else 0) > MAX_LINE:
+            blank = blank + len(block) if block.isspace() else 0
+            if blank > MAX_LINE:
                 raise RecordError(
                     f"over {MAX_LINE:,} characters in a row are blank, so the rest of the file is not read"
                 )
@@ -59,14 +61,17 @@ def pieces(stream: IO[bytes], start: re.Pattern[str], max_length: Callable[[str]
     length = 0
     for block in blocks(stream):
         first, *later = start.split("\n" + block)
-        held.append(first[1:] + "\n" * bool(later and first))
+        line_feed = "\n" if later and first else ""  # splitting took it from the end of the piece
+        held.append(first[1:] + line_feed)
         length += len(first)
         if later:
             yield "".join(held)
             yield from (piece + "\n" for piece in later[:-1])
             held, length = [later[-1]], len(later[-1])
-        elif length > (most := min(MAX_RECORD, max_length(held[0]) if max_length else MAX_RECORD)):
-            raise RecordError(f"a record is longer than {most:,} characters, so the rest of the file is not read")
+        else:
+            limit = min(MAX_RECORD, max_length(held[0])) if max_length else MAX_RECORD
+            if length > limit:
+                raise RecordError(f"a record is longer than {limit:,} characters, so the rest of the file is not read")
     yield "".join(held)
 
 

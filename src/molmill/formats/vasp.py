@@ -20,7 +20,9 @@ _MAX_ATOM_LINE = 200  # characters of an atom's line that are kept
 def split(stream: IO[bytes], source: str, options: ReadOptions) -> Iterator[Frame]:
     """Each frame is a POSCAR. An XDATCAR repeats its header only if the cell changes."""
     text = lines(stream)
-    record, header, atoms = 0, [""], 0
+    record = 0
+    header = [""]
+    atoms = 0
     for first in text:
         if record and not first.strip() and header[0].strip():  # a blank line, unless the title is blank too
             continue
@@ -28,9 +30,11 @@ def split(stream: IO[bytes], source: str, options: ReadOptions) -> Iterator[Fram
             mode = first
         else:
             header = [first, *islice(text, _HEADER - 1)]
-            atoms, mode = sum(_counts(header)), next(text, "")
+            atoms = sum(_counts(header))
+            mode = next(text, "")
             check_count(atoms)
-            mode = next(text, "") if mode.strip()[:1] in ("s", "S") else mode  # selective dynamics
+            if mode.strip()[:1] in ("s", "S"):  # selective dynamics
+                mode = next(text, "")
         record += 1
         rows = (line[:_MAX_ATOM_LINE] for line in islice(text, atoms))
         yield Frame(source, record, "vasp", atoms, "\n".join(chain(header, [mode], rows, [""])))
@@ -56,12 +60,17 @@ def parse(frame: Frame, record: Record, options: ReadOptions) -> None:
     if len(scale) not in (1, 3) or any(len(row) != 3 for row in vectors) or not (np.abs(vectors) < 1e12).all():
         raise RecordError("its header does not hold a scale and three cell vectors")
     # A potential's name can follow its element, as in Na_pv/6a2f546d.
-    symbols, counts = [re.split("[_/]", word)[0] for word in header[5].partition("!")[0].split()], _counts(header)
+    symbols = [re.split("[_/]", word)[0] for word in header[5].partition("!")[0].split()]
+    counts = _counts(header)
     if len(symbols) != len(counts):
         raise RecordError(f"it names {len(symbols)} elements and gives {len(counts)} counts")
     values, _ = columns(body, frame.atoms, 3, range(3), exact=False)
     with np.errstate(all="ignore"):  # what is not finite is refused with the other impossible geometries
-        factor = np.cbrt(-scale[0] / abs(np.linalg.det(vectors))) if scale[0] < 0 else np.array(scale)  # a volume
+        is_volume = scale[0] < 0  # VASP takes a negative scale for the cell's volume
+        factor = np.cbrt(-scale[0] / abs(np.linalg.det(vectors))) if is_volume else np.array(scale)
         cell = np.array(vectors) * factor
-        record.positions = values.T * factor if mode.strip()[:1] in tuple("cCkK") else values.T @ cell
-    record.numbers, record.cell, record.pbc = np.repeat(elements(symbols), counts), cell.ravel(), (True,) * 3
+        is_cartesian = mode.strip()[:1] in ("c", "C", "k", "K")
+        record.positions = values.T * factor if is_cartesian else values.T @ cell
+    record.numbers = np.repeat(elements(symbols), counts)
+    record.cell = cell.ravel()
+    record.pbc = (True,) * 3

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import IO
+from typing import IO, NamedTuple
 
 from molmill.formats.options import ReadOptions
 from molmill.formats.output import complete_charges, element_symbols, one_line, property_texts
@@ -43,12 +43,23 @@ _ORCA_ENERGY = re.compile(r"Coordinates from ORCA-job \S+ E\s+(-\d+\.\d+)\s*")
 _MAX_ATOM_LINE = 2000  # characters for each atom that a frame declares
 
 
+class _Columns(NamedTuple):
+    """The layout of the atoms' lines. Columns are counted from 0."""
+
+    species: int  # the column of the element
+    numeric: list[int]  # the columns of x, y and z, and then of each scalar
+    scalars: list[str]  # the names of the atom fields
+    vectors: tuple[str, ...]  # the names of the properties with several columns, which are not read
+    width: int  # the number of columns
+
+
 def split(stream: IO[bytes], source: str, options: ReadOptions) -> Iterator[Frame]:
     """Cut at each line that holds only a count, so that a short frame costs only itself."""
     declared: list[str] = []  # the count of the frame whose comment, a bare whole number, was taken for a count
 
     def max_length(start: str) -> int:
-        count = int(match[1]) if (match := re.match(r"[ \t]*([0-9]{1,15})\s", (*declared, start)[0])) else 1
+        match = re.match(r"[ \t]*([0-9]{1,15})\s", declared[0] if declared else start)
+        count = int(match[1]) if match else 1
         check_count(max(1, count))
         return 2 * MAX_LINE + _MAX_ATOM_LINE * count
 
@@ -82,7 +93,7 @@ def parse(frame: Frame, record: Record, options: ReadOptions) -> None:
     else:
         layout = {}
         _read_free_text(comment, record)
-    _read_atoms(body, frame.atoms, layout.get("properties", _PLAIN), "properties" in layout, record)
+    _read_atoms(body, frame.atoms, layout.get("properties", _PLAIN), record, exact="properties" in layout)
     if "initial_charges" in record.atom_fields and "charge" not in layout:
         record.charge_from(record.atom_fields["initial_charges"])
     if "lattice" in layout:
@@ -99,16 +110,19 @@ def parse_qm7b(frame: Frame, record: Record, options: ReadOptions) -> None:
         parse(frame, record, options)
         return
     record.name = f"qm7b_{frame.record}"
-    _read_atoms(body, frame.atoms, _PLAIN, True, record)
+    _read_atoms(body, frame.atoms, _PLAIN, record, exact=True)
     _read_properties(record, QM7B_FIELDS, comment.split())
 
 
 def _parse_qm9(index: int, comment: str, body: str, atoms: int, record: Record) -> None:
-    record.name, record.units["mulliken"], record.fields["index"] = f"gdb_{index}", "e", index
+    record.name = f"gdb_{index}"
+    record.units["mulliken"] = "e"
+    record.fields["index"] = index
     lines = [line for line in body.split("\n") if line and not line.isspace()]
-    if len(rest := lines[atoms:]) not in (0, 3):
+    rest = lines[atoms:]
+    if len(rest) not in (0, 3):
         raise RecordError(f"truncated: {len(rest)} lines follow the atoms, where QM9 has frequencies, SMILES and InChI")
-    _read_atoms("\n".join(lines[:atoms]) + "\n", atoms, f"{_PLAIN}:mulliken:R:1", True, record)
+    _read_atoms("\n".join(lines[:atoms]) + "\n", atoms, f"{_PLAIN}:mulliken:R:1", record, exact=True)
     if rest:
         record.tags["smiles"] = rest[1].split()[0]
     _read_properties(record, QM9_FIELDS, comment.split()[2:])
@@ -125,7 +139,10 @@ def _read_pairs(comment: str, record: Record) -> dict[str, str]:
     if not (pairs := _PAIR.findall(comment)):
         _read_free_text(comment, record)
     for key, value in pairs:
-        key, value = _unquoted(key) if key[0] == '"' else key, _unquoted(value) if value[0] in "\"'" else value
+        if key[0] == '"':
+            key = _unquoted(key)
+        if value[0] in "\"'":
+            value = _unquoted(value)
         if (lower := key.lower()) in _LAYOUT_KEYS:
             layout[lower] = value
             continue
@@ -145,29 +162,35 @@ def _read_free_text(comment: str, record: Record) -> None:
         record.fields["energy"], record.units["energy"] = float(orca[1]) * HARTREE, "eV"
 
 
-def _read_atoms(body: str, atoms: int, properties: str, exact: bool, record: Record) -> None:
+def _read_atoms(body: str, atoms: int, properties: str, record: Record, *, exact: bool) -> None:
     check_count(atoms)
-    species, wanted, scalars, vectors, width = _columns(properties)
-    values, symbols = columns(body, atoms, width, wanted, species, exact=exact)
-    record.numbers, record.positions = elements(symbols), values[:3].T
-    record.atom_fields = {name: values[place] for place, name in enumerate(scalars, 3)}
-    record.vectors += vectors
+    layout = _columns(properties)
+    values, symbols = columns(body, atoms, layout.width, layout.numeric, layout.species, exact=exact)
+    record.numbers = elements(symbols)
+    record.positions = values[:3].T
+    record.atom_fields = {name: values[place] for place, name in enumerate(layout.scalars, 3)}
+    record.vectors += layout.vectors
 
 
 @lru_cache(maxsize=64)
-def _columns(properties: str) -> tuple[int, list[int], list[str], tuple[str, ...], int]:
+def _columns(properties: str) -> _Columns:
     """From Properties: the element's column, those of x, y, z and the fields, the fields, the vectors, the width."""
     if not re.fullmatch(r"(?:[^:]+:[SRIL]:[1-9]\d{0,4}:)+", properties + ":"):
         raise RecordError(f"Properties={properties[:60]} is not a list of name:type:columns")
-    words, found, width = properties.split(":"), {}, 0
+    words = properties.split(":")
+    found = {}  # each property's first column, type and number of columns
+    width = 0
     for name, kind, count in zip(words[::3], words[1::3], map(int, words[2::3]), strict=True):
-        found[name], width = (width, kind, count), width + count
-    species, position = found.pop("species", None) or found.pop("Z", None), found.pop("pos", None)
+        found[name] = (width, kind, count)
+        width += count
+    species = found.pop("species", None) or found.pop("Z", None)
+    position = found.pop("pos", None)
     if not species or not position or position[2] != 3:
         raise RecordError(f"Properties={properties[:60]} lacks species or pos:R:3")
     scalars = {name: place for name, (place, kind, count) in found.items() if kind in "RI" and count == 1}
     vectors = tuple(name for name, (_, kind, count) in found.items() if kind in "RI" and count > 1)
-    return species[0], [*range(position[0], position[0] + 3), *scalars.values()], list(scalars), vectors, width
+    numeric = [*range(position[0], position[0] + 3), *scalars.values()]
+    return _Columns(species=species[0], numeric=numeric, scalars=list(scalars), vectors=vectors, width=width)
 
 
 @lru_cache(maxsize=64)
@@ -199,17 +222,18 @@ def _extxyz_frame(record: Record, charges: str | None) -> str:
     }
     if (values := complete_charges(record, charges)) is not None:
         fields.pop("initial_charges", None)
-        if not {"charge", "charges"} & {charges}:  # ASE takes those names for charges too
+        if charges not in ("charge", "charges"):  # ASE takes those names for charges too
             fields["initial_charges"] = values
     pairs = {"Lattice": " ".join(map(repr, record.cell.tolist()))} if record.cell.any() else {}
     pairs["Properties"] = "species:S:1:pos:R:3" + "".join(f":{name}:R:1" for name in fields)
-    pairs |= {"name": record.name} if record.name else {}
-    pairs |= property_texts(record, "charge") | {"pbc": " ".join("FT"[flag] for flag in record.pbc.tolist())}
+    if record.name:
+        pairs["name"] = record.name
+    pairs |= property_texts(record, "charge")
+    pairs["pbc"] = " ".join("T" if periodic else "F" for periodic in record.pbc.tolist())
     comment = " ".join(f"{_quoted(key)}={_quoted(value)}" for key, value in pairs.items())
     row = "%-2s" + " %15.8f" * 3 + " %.9g" * len(fields) + "\n"
-    atoms = zip(
-        element_symbols(record), *record.positions.T.tolist(), *(v.tolist() for v in fields.values()), strict=True
-    )
+    field_columns = [column.tolist() for column in fields.values()]
+    atoms = zip(element_symbols(record), *record.positions.T.tolist(), *field_columns, strict=True)
     return f"{len(record.numbers)}\n{comment}\n" + "".join(row % atom for atom in atoms)
 
 
