@@ -1,4 +1,7 @@
-"""Formats that a library decodes while they are cut: ASE's databases and trajectories, and molmill's own shards."""
+"""Binary formats: ASE's databases and trajectories, and molmill's own Parquet shards.
+
+A library decodes them while they are split, so each frame already holds its record.
+"""
 
 import sqlite3
 from collections.abc import Callable, Iterator
@@ -16,18 +19,22 @@ _PAGE = 500  # rows; ASE fetches all that a query selects at once
 
 
 def split_database(stream: IO[bytes], source: str, options: ReadOptions) -> Iterator[Frame]:
+    """Yield a frame for each row of an ASE SQLite database, in the order of the rows' ids."""
     return _frames(stream, source, "an ASE database", _rows)
 
 
 def split_trajectory(stream: IO[bytes], source: str, options: ReadOptions) -> Iterator[Frame]:
+    """Yield a frame for each image of an ASE trajectory."""
     return _frames(stream, source, "an ASE trajectory", _images)
 
 
 def split_shard(stream: IO[bytes], source: str, options: ReadOptions) -> Iterator[Frame]:
+    """Yield a frame for each structure in a shard, which is a Parquet file that molmill wrote."""
     return _frames(stream, source, "a shard of structures", _shard)
 
 
 def parse(frame: Frame, record: Record, options: ReadOptions) -> None:
+    """Check a record that was decoded during splitting: it must have atoms, and each must have an element."""
     check_count(frame.atoms)
     if not record.numbers.all():
         raise RecordError(f"atom {record.numbers.argmin() + 1} has no element")
@@ -72,7 +79,10 @@ def _rows(path: Path) -> Iterator[Record]:
 
 
 def _per_atom_keys(rows: list[Any]) -> set[str]:
-    """The arrays in the rows' data whose length follows the number of atoms. In a triatomic, so would a dipole's."""
+    """Return the keys of the rows' data whose arrays have one entry for each atom.
+
+    If all rows have one atom or three, none is returned, because a scalar or a dipole would have that length too.
+    """
     keys = {key for row in rows for key in row.data}
     telling = any(row.natoms not in (1, 3) for row in rows)
     return {key for key in keys if telling and all(_is_per_atom(row.data[key], row) for row in rows if key in row.data)}
@@ -83,7 +93,7 @@ def _is_per_atom(value: Any, row: Any) -> bool:
 
 
 def _in_stated_units(record: Record, metadata: dict[str, Any]) -> Record:
-    """SchNetPack's databases state their units."""
+    """Convert a record to molmill's units from those in the database's metadata, where SchNetPack states them."""
     length = standard(metadata.get("_distance_unit") or "angstrom")[1]
     record.positions, record.cell = record.positions * length, record.cell * length
     for name, unit in metadata.get("_property_unit_dict", {}).items():
@@ -106,6 +116,7 @@ def _shard(path: Path) -> Iterator[Record]:
 
 
 def is_shard(path: Path) -> bool:
+    """Tell whether a Parquet file holds structures that molmill wrote. A damaged file gives False."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 

@@ -18,7 +18,7 @@ _MAX_CHARACTERS = 100_000_000  # characters in a block
 
 
 def split(stream: IO[bytes], source: str, options: ReadOptions) -> Iterator[Frame]:
-    """Blocks without atoms, such as a paper's details, are not records."""
+    """Yield a frame for each data block that lists atoms. Other blocks, such as a paper's details, are skipped."""
     blocks = (piece.lstrip() for piece in pieces(stream, _BLOCK, lambda _: _MAX_CHARACTERS))
     structures = (text for text in blocks if text[:5].lower() == "data_" and "_atom_site" in text.lower())
     for record, text in enumerate(structures, 1):
@@ -26,6 +26,10 @@ def split(stream: IO[bytes], source: str, options: ReadOptions) -> Iterator[Fram
 
 
 def parse(frame: Frame, record: Record, options: ReadOptions) -> None:
+    """Fill the record with a block's whole unit cell, in Å. The block's numeric items become fields.
+
+    Disordered crystals and macromolecular CIFs are rejected.
+    """
     from ase.io.cif import parse_cif
 
     record.name = frame.text.partition("\n")[0][5:].strip()

@@ -1,4 +1,4 @@
-"""LAMMPS text dumps. ASE would take types for atomic numbers."""
+"""LAMMPS text dumps. They have a reader of their own because ASE would take atom types for atomic numbers."""
 
 import re
 from collections.abc import Iterator
@@ -25,7 +25,10 @@ _VECTORS = {  # the columns of each
 
 
 def split(stream: IO[bytes], source: str, options: ReadOptions) -> Iterator[Frame]:
-    """A dump states its units only with `dump_modify units yes`, and then only before its first frame."""
+    """Yield a frame for each time step of a dump.
+
+    A dump states its units only with `dump_modify units yes`, and then only before its first frame.
+    """
     stated = ""
     for record, piece in enumerate(pieces(stream, _START)):
         if units := re.search(r"ITEM: UNITS\s+(\w+)", piece[:200]):
@@ -40,11 +43,16 @@ def split(stream: IO[bytes], source: str, options: ReadOptions) -> Iterator[Fram
 
 
 def parse_unitless(frame: Frame, record: Record, options: ReadOptions) -> None:
+    """Parse a time step of a dump that states no units, and mark the record so that its lengths are checked."""
     parse(frame, record, options)
     record.unitless = not options.length_unit
 
 
 def parse(frame: Frame, record: Record, options: ReadOptions) -> None:
+    """Fill the record from one time step, with the atoms sorted by id and scaled coordinates made Cartesian.
+
+    Scalar columns become atom fields. Of vectors such as forces, only the names are kept.
+    """
     items = {}
     for item in frame.text.split("ITEM: ")[1:]:
         head, _, body = item.partition("\n")
@@ -99,7 +107,10 @@ def _by_type(types: np.ndarray, options: ReadOptions) -> np.ndarray:
 
 
 def _box(head: list[str], body: str) -> tuple[np.ndarray, np.ndarray, list[bool]]:
-    """The cell, its origin and its periodic axes. A tilted box is given by the bounds of the upright one around it."""
+    """Return the (3, 3) cell, its (3,) origin and which axes are periodic, from the item BOX BOUNDS.
+
+    LAMMPS gives a tilted box by its tilts and the bounds of the upright box around it.
+    """
     rows = [numbers(words) for line in body.split("\n") if (words := line.split())]
     if "abc" in head:  # each line has a cell vector and a coordinate of the origin
         width = 4

@@ -1,4 +1,4 @@
-"""Tripos mol2."""
+"""Tripos mol2 files, which hold atom types, bonds and partial charges."""
 
 import re
 from collections.abc import Iterator
@@ -25,6 +25,7 @@ _GAFF_TYPE = re.compile(r"(cl|br|[chnospfi])[a-z0-9+]?")
 
 
 def split(stream: IO[bytes], source: str, options: ReadOptions) -> Iterator[Frame]:
+    """Yield a frame for each molecule, together with the property comments that stand before it."""
     comments = ""
     for record, piece in enumerate(pieces(stream, _START, lambda _: _MAX_CHARACTERS)):
         if record:
@@ -35,6 +36,7 @@ def split(stream: IO[bytes], source: str, options: ReadOptions) -> Iterator[Fram
 
 
 def parse(frame: Frame, record: Record, options: ReadOptions) -> None:
+    """Fill the record with a molecule's atoms in Å, its bonds, its charges in e and the properties in its comments."""
     comments, *parts = frame.text.split("@<TRIPOS>")
     sections = {lines[0].strip(): lines[1:] for lines in (part.split("\n") for part in parts)}
     title, *header = sections.get("MOLECULE") or [""]
@@ -77,7 +79,10 @@ def _symbol(kind: str) -> str:
 
 
 def _formal_charges(attributes: list[str], places: dict[str, int], atoms: int) -> np.ndarray:
-    """An atom's id and its number of attributes are followed by a line for each, such as "charge -1"."""
+    """Return the (atoms,) formal charges from the lines of the section UNITY_ATOM_ATTR.
+
+    There, an atom's id and its number of attributes are followed by a line for each, such as "charge -1".
+    """
     charges, atom = np.zeros(atoms, np.int8), None
     for words in filter(None, map(str.split, attributes)):
         if words[0] in places:

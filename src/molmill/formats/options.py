@@ -15,6 +15,11 @@ PLAUSIBILITY_CHECKS = ("flat", "no_hydrogens", "bond_lengths", "predictions")
 
 @dataclass(frozen=True)
 class ReadOptions:
+    """The settings that say how to read an input. Each is a key of a study's `data` section.
+
+    They are checked when the object is made, and a wrong one raises `MolmillError`.
+    """
+
     format: str | None = None  # for files whose names do not tell
     stride: int = 1  # take the first record and every so many after it
     types: list[str] | dict[int, str] = field(default_factory=dict)  # the element of each LAMMPS type, from 1
@@ -46,7 +51,7 @@ class ReadOptions:
 
     @classmethod
     def of(cls, **given: Any) -> "ReadOptions":
-        """From a caller's keywords."""
+        """Make the options from a caller's keyword arguments, and suggest the right name for a misspelt one."""
         known = [option.name for option in fields(cls)]
         if unknown := set(given) - set(known):
             key = unknown.pop()
@@ -57,11 +62,13 @@ class ReadOptions:
 
     @property
     def test_paths(self) -> list[Path]:
+        """The inputs that `test` names, as a list that may be empty."""
         paths = self.test if isinstance(self.test, list) else [self.test]
         return [Path(path) for path in paths if path]
 
     @property
     def type_symbols(self) -> dict[int, str]:
+        """The element symbol of each LAMMPS atom type, whether `types` is a list or a mapping."""
         pairs = self.types.items() if isinstance(self.types, dict) else enumerate(self.types, 1)
         return {int(kind): str(symbol) for kind, symbol in pairs}
 

@@ -1,4 +1,8 @@
-"""PDB files. ASE would keep every alternate location, and take a crystal's cell for the molecule's own."""
+"""Protein Data Bank files.
+
+They have a reader of their own because ASE would keep every alternate location, and would take a crystal's cell for the
+molecule's own.
+"""
 
 import re
 from collections.abc import Iterator
@@ -19,7 +23,7 @@ _COLUMNS = {"occupancy": slice(54, 60), "bfactor": slice(60, 66)}
 
 
 def split(stream: IO[bytes], source: str, options: ReadOptions) -> Iterator[Frame]:
-    """A frame for each model, with the cell and the name that were last stated before it."""
+    """Yield a frame for each model, with the cell and the name that were last stated before it."""
     record = 0
     header: dict[str, str] = {}
     for piece in pieces(stream, _END):
@@ -30,6 +34,10 @@ def split(stream: IO[bytes], source: str, options: ReadOptions) -> Iterator[Fram
 
 
 def parse(frame: Frame, record: Record, options: ReadOptions) -> None:
+    """Fill the record with a model's atoms in Å and their formal charges.
+
+    Occupancies and B-factors become atom fields.
+    """
     header = {found[1]: found[0].rstrip() for found in reversed(list(_HEADER.finditer(frame.text)))}
     names = header.get("HEADER", "")[62:66], header.get("COMPND", "")[10:], header.get("TITLE ", "")[10:]
     record.name = next((name.strip() for name in names if name.strip() not in ("", "UNNAMED")), "")
@@ -49,13 +57,13 @@ def parse(frame: Frame, record: Record, options: ReadOptions) -> None:
 
 
 def _first_locations(lines: list[str]) -> list[str]:
-    """Of a residue's alternate locations, the one that comes first."""
+    """Keep the atom lines of each residue's first alternate location, and those that have no alternates."""
     first: dict[str, str] = {}
     return [line for line in lines if line[16:17] in " " or first.setdefault(line[21:27], line[16]) == line[16]]
 
 
 def _symbol(line: str) -> str:
-    """The element in an atom's name: " CA " is a carbon, and "CA  " is calcium."""
+    """Tell the element from an atom's name: " CA " is a carbon, and "CA  " is calcium."""
     name = line[12:16]
     letters = re.sub(r"[^A-Za-z]", "", name)
     standard_residue = line.startswith("ATOM") and letters != re.sub(r"[^A-Za-z]", "", line[17:20])
@@ -69,7 +77,10 @@ def _charge(text: str) -> int:
 
 
 def _read_cell(line: str, record: Record) -> None:
-    """Only a cell in P 1 is whole: in any other group the atoms are a part of it. Lengths of 1 stand for no cell."""
+    """Make the record periodic if its CRYST1 line gives a cell in space group P 1.
+
+    In any other group the listed atoms are only a part of the cell. Lengths of 1 Å stand for no cell.
+    """
     if not line or line[55:66].replace(" ", "") not in ("", "P1"):
         return
     cell = np.array(numbers([line[6:15], line[15:24], line[24:33], line[33:40], line[40:47], line[47:54]]))

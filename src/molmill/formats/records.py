@@ -1,4 +1,9 @@
-"""What a reader yields: frames cut from a file, which become records or rejections."""
+"""The states of an input's record before parsing and after a failure: `Frame` and `Rejection`.
+
+A reader cuts a file into frames, each the unparsed text of one structure. A frame then becomes either a
+`molmill.record.Record`, which is the parsed structure, or a rejection. `molmill.inputs.frames` streams the frames of a
+whole input.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,7 +15,10 @@ MAX_ATOMS = 5_000_000  # in one structure
 
 
 class Frame(NamedTuple):
-    """One record as it stands in its file. Cutting frames is cheap, so one rank cuts and all ranks parse."""
+    """One record as it stands in its file, not yet parsed.
+
+    Cutting a file into frames is cheap, so one MPI rank cuts and all ranks parse.
+    """
 
     source: str
     record: int  # 1-based, within the source
@@ -22,6 +30,7 @@ class Frame(NamedTuple):
 
     @property
     def where(self) -> str:
+        """The file and the record's number in it, as messages give them: "mols.sdf, record 992"."""
         return f"{self.source}, record {self.record}".encode(errors="replace").decode()
 
 
@@ -29,6 +38,8 @@ Numbered = tuple[int, Frame]  # with its 0-based position in the input
 
 
 class Rejection(NamedTuple):
+    """A record that is left out of the data, with where it came from and why."""
+
     position: int  # 0-based, within the whole input
     source: str
     cause: str
@@ -38,17 +49,21 @@ class Rejection(NamedTuple):
 
     @property
     def number(self) -> int:
-        """How users count it, in rejected.csv and in data.exclude alike."""
+        """The number by which rejected.csv and data.exclude know the record: its QM9 index, or its position from 1."""
         return self.qm9_index or self.position + 1
 
 
 def check_count(atoms: int) -> None:
+    """Raise `RecordError` unless a structure can have this number of atoms."""
     if not 0 < atoms <= MAX_ATOMS:
         raise RecordError(f"it declares {atoms:,} atoms; a structure has from 1 to {MAX_ATOMS:,}")
 
 
 def placeholders(rejections: Sequence[Rejection]) -> Structures:
-    """Structures without atoms that keep the place of rejected records, with the tags `read_from` and `rejected`."""
+    """Return a structure without atoms for each rejected record, so that an output stays in step with its input.
+
+    Each has the tags `read_from` and `rejected`, which holds the cause.
+    """
     records = [
         Record(name=rejection.name, tags={READ_FROM: rejection.source, "rejected": rejection.cause})
         for rejection in rejections

@@ -1,4 +1,7 @@
-"""SDF and MOL files, V2000 and V3000. ASE reads only the first record, and none of its bonds, charges or fields."""
+"""SDF and MOL files, in both the V2000 and the V3000 layout.
+
+They have a reader of their own because ASE reads only the first record, and none of its bonds, charges or fields.
+"""
 
 import math
 import re
@@ -38,6 +41,7 @@ AtomValues = dict[int, int]  # by 0-based atom
 
 
 def split(stream: IO[bytes], source: str, options: ReadOptions) -> Iterator[Frame]:
+    """Yield a frame for each molecule. A line "$$$$" ends one."""
     record = 0
     for place, piece in enumerate(pieces(stream, _TERMINATOR, lambda _: _MAX_CHARACTERS)):
         text = piece.partition("\n")[2] if place else piece
@@ -48,6 +52,7 @@ def split(stream: IO[bytes], source: str, options: ReadOptions) -> Iterator[Fram
 
 
 def parse(frame: Frame, record: Record, options: ReadOptions) -> None:
+    """Fill the record with a molecule's atoms in Å, its bonds, formal charges and multiplicity, and its data items."""
     molfile, end, items = frame.text.partition("\nM  END")
     lines = molfile.split("\n")
     # Blank lines between records, and a blank title lost to trimming, both move the counts line.
@@ -88,6 +93,7 @@ def _read_item(record: Record, key: str, value: str) -> None:
 
 
 def _read_v2000(lines: list[str], record: Record) -> tuple[AtomValues, AtomValues]:
+    """Fill in the atoms and bonds of a V2000 table. Return the formal charges and the radical codes, by atom."""
     atoms, bonds = integer(lines[0][:3], "the count of atoms"), integer(lines[0][3:6], "the count of bonds")
     check_count(atoms)
     if not 0 <= bonds <= len(lines) - 1 - atoms:
@@ -110,7 +116,7 @@ def _read_v2000(lines: list[str], record: Record) -> tuple[AtomValues, AtomValue
 
 
 def _atom_words(line: str) -> list[str]:
-    """The format has fixed columns, which can touch. Files that scripts write often have only spaces."""
+    """Split an atom's line by the format's fixed columns, which can touch, or else by spaces, as scripts write it."""
     if line[5:26:10] == "..." and line[30:31] == " ":
         words = [line[:10], line[10:20], line[20:30], *line[31:39].split()]
     else:
@@ -131,6 +137,7 @@ def _bond(line: str) -> tuple[int, int, int]:
 
 
 def _read_v3000(lines: list[str], record: Record) -> tuple[AtomValues, AtomValues]:
+    """Fill in the atoms and bonds of a V3000 table. Return the formal charges and the radical codes, by atom."""
     text = re.sub(r"-\nM  V30 ", "", "\n".join(lines))  # a line that ends in a dash goes on
     sections: dict[str, list[list[str]]] = {"ATOM": [], "BOND": [], "COUNTS": []}
     inside = ""
@@ -162,7 +169,10 @@ def _v3000_values(atoms: list[list[str]], key: str) -> AtomValues:
 
 
 def _set_bonds(record: Record, rows: list[tuple[int, int, int]]) -> None:
-    """Query, dative and hydrogen bonds are not covalent bonds of known order. An empty list states nothing."""
+    """Give the record its covalent bonds, leaving out dative and hydrogen bonds.
+
+    A query bond has no known order, and an empty list states nothing. In both cases the bonds stay unset.
+    """
     table = bond_table([row for row in rows if 1 <= row[2] <= AROMATIC], len(record.numbers))
     if not any(AROMATIC < row[2] < 9 for row in rows) and (rows or len(record.numbers) == 1):
         record.bonds = table
@@ -209,7 +219,10 @@ def _data_items(record: Record, charges: str | None) -> list[str]:
 
 
 def _has_lewis_structure(record: Record) -> bool:
-    """A mol2 file's bonds are aromatic ones without formal charges, which an SDF's reader could not make sense of."""
+    """Tell whether the record's own bonds and formal charges can be written as they are.
+
+    Those from a mol2 file often cannot: an SDF's reader makes no sense of aromatic bonds without formal charges.
+    """
     if record.bonds is None or record.formal_charges is None:
         return False
     return AROMATIC not in record.bonds[:, 2] and record.formal_charges.sum() == record.charge

@@ -16,7 +16,10 @@ from molmill.record import Record, RecordError
 
 
 def split_list(stream: IO[bytes], source: str, options: ReadOptions) -> Iterator[Frame]:
-    """A SMILES and a name on each line. A first line that starts with the word SMILES names further columns."""
+    """Yield a frame for each line of a .smi file, which holds a SMILES and then a name.
+
+    A first line that starts with the word SMILES is a header, and can name further columns.
+    """
     rows = (text for line in lines(stream) if (text := line.strip()) and not text.startswith("#"))
     if not (first := next(rows, "")):
         return
@@ -37,6 +40,7 @@ def _smiles_and_name(row: str) -> list[str]:
 
 
 def split_table(stream: IO[bytes], source: str, options: ReadOptions) -> Iterator[Frame]:
+    """Yield a frame for each row of a table that has a column of SMILES."""
     rows = read_table(stream, source)
     _, header = next(rows)
     if (column := find_column(header, [options.smiles] if options.smiles else SMILES_COLUMNS)) is None:
@@ -48,7 +52,7 @@ def split_table(stream: IO[bytes], source: str, options: ReadOptions) -> Iterato
 
 
 def split_parquet(stream: IO[bytes], source: str, options: ReadOptions) -> Iterator[Frame]:
-    """A table, or a shard of molmill's that was renamed."""
+    """Yield the frames of a Parquet file, which is a table of SMILES or a renamed shard of molmill's."""
     with on_disk(stream) as path, path.open("rb") as file:
         if binary.is_shard(path):
             yield from binary.split_shard(file, source, options)
@@ -69,6 +73,7 @@ def _frames(header: list[str], rows: Iterator[list[str]], column: int, source: s
 
 
 def parse(frame: Frame, record: Record, options: ReadOptions) -> None:
+    """Fill the record with a row's SMILES, name and other cells. It has no atoms until its geometry is built."""
     cells = json.loads(frame.text)
     record.notation = cells.pop("smiles", "")
     record.tags["smiles"] = record.notation

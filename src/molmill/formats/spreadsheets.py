@@ -1,4 +1,4 @@
-"""Users' tables as rows of text: CSV and TSV as spreadsheets save them, and Parquet."""
+"""Tables as rows of text. CSV and TSV as spreadsheets save them, and Parquet, are read; CSV is written."""
 
 import csv
 import re
@@ -27,7 +27,10 @@ _MAYBE_THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
 
 
 def read_table(stream: IO[bytes], source: str) -> Iterator[Row]:
-    """The header, then each row that is not empty, with decimal points in its numbers."""
+    """Yield a table's header and then each row that is not empty, padded to the header's width.
+
+    The delimiter and the header's line are detected, and decimal commas become points.
+    """
     rows = _parquet_rows(stream) if suffixes(source)[0] == ".parquet" else _text_rows(stream)
     line, header = next(rows, (0, []))
     if not header:
@@ -42,7 +45,7 @@ def read_table(stream: IO[bytes], source: str) -> Iterator[Row]:
 
 
 def table_rows(file: str) -> Iterator[Row]:
-    """The header and the rows of a table, which may be compressed."""
+    """Open the file of data.labels, which may be compressed, and yield its header and rows as `read_table` does."""
     if not Path(file).is_file():
         raise MolmillError(f"data.labels: {file}: no such file")
     try:
@@ -56,7 +59,7 @@ def table_rows(file: str) -> Iterator[Row]:
 
 
 def find_column(header: list[str], names: Iterable[str]) -> int | None:
-    """The first of `names` that the header has, in that spelling or else in another case."""
+    """Return the column of the first of `names` that the header has, in that spelling or else in another case."""
     lower = [column.lower() for column in header]
     for name in names:
         if name in header or name.lower() in lower:
@@ -65,7 +68,10 @@ def find_column(header: list[str], names: Iterable[str]) -> int | None:
 
 
 def respellings(header: list[str], names: Collection[str]) -> dict[str, str]:
-    """For each column that is one of `names` in another case, that name. Of Homo and HOMO, neither is homo."""
+    """Map each column that is one of `names` in another case to that name.
+
+    Only a single match counts: if a table has both Homo and HOMO, neither is taken for homo.
+    """
     matches = {name: [column for column in header if column.lower() == name.lower()] for name in names}
     return {found[0]: name for name, found in matches.items() if len(found) == 1 and found[0] not in names}
 
@@ -121,12 +127,13 @@ def _cells(text: Iterable[str], delimiter: str) -> Iterator[Row]:
 
 
 def _width(rows: list[Row]) -> int:
+    """Return the commonest number of cells in a row, and the larger one of a tie."""
     counts = Counter(len(cells) for _, cells in rows)
     return max(counts, key=lambda width: (counts[width], width), default=0)
 
 
 def _delimiter_score(rows: list[Row]) -> int:
-    """How many rows a delimiter cuts alike, if that gives several columns and a header for them."""
+    """Count the rows of the commonest width. The score is 0 unless there are several columns and a header."""
     width = _width(rows)
     if width <= 1 or _header_place(rows) is None:
         return 0
@@ -134,9 +141,10 @@ def _delimiter_score(rows: list[Row]) -> int:
 
 
 def _header_place(rows: list[Row]) -> int | None:
-    """Of the rows above the first with a number, the fullest. Titles are short, and lie above it.
+    """Return the index of the header: the fullest of the rows above the first row with a number.
 
-    A first row of data may have a word for its number, so of two full rows, one with a usual column name wins.
+    Titles are short, and lie above the header. A first row of data may have a word for its number, so of two full rows,
+    one with a usual column name wins.
     """
     width = _width(rows)
     above: list[int] = []  # for each row above the first with a number, its distinct cells; 0 if the row is short
@@ -161,6 +169,7 @@ def _has_decimal_commas(cells: list[str], delimiter: str) -> bool:
 
 
 def _with_point(cell: str, line: int, commas: bool) -> str:
+    """Give a number a decimal point if the table has decimal `commas`. Refuse a number with the other mark."""
     if (_WITH_POINT if commas else _WITH_COMMA).fullmatch(cell):
         raise RecordError(
             f'line {line}: "{cell}" could have a decimal mark or a thousands separator; '
@@ -170,6 +179,10 @@ def _with_point(cell: str, line: int, commas: bool) -> str:
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
+    """Write rows to a CSV file in UTF-8, below the header unless that is empty.
+
+    Text that a spreadsheet would run as a formula gets an apostrophe in front.
+    """
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
         if header:

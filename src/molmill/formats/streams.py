@@ -1,4 +1,7 @@
-"""Find the structure files behind a path, and open each as a stream. An archive's names never reach the disk."""
+"""Open plain files, compressed files and archives as streams of bytes for the readers.
+
+Archives are never unpacked under their members' names, and a file that expands without bound is refused.
+"""
 
 import bz2
 import gzip
@@ -41,6 +44,7 @@ class _Allowance:
     left: int
 
     def spend(self, count: int) -> None:
+        """Deduct so many bytes, and raise `MolmillError` once the allowance is used up."""
         self.left -= count
         if self.left < 0:
             raise MolmillError(
@@ -50,13 +54,17 @@ class _Allowance:
 
 
 class _Metered(io.RawIOBase):
+    """A stream that counts the bytes read from it against an allowance."""
+
     def __init__(self, stream: IO[bytes], allowance: _Allowance) -> None:
         self.stream, self.allowance = stream, allowance
 
     def readable(self) -> bool:
+        """Tell `io.BufferedReader` that it may wrap this stream."""
         return True
 
     def readinto(self, buffer: Any) -> int:
+        """Fill the buffer from the stream, charge the bytes to the allowance, and return their number."""
         content = self.stream.read(len(buffer))
         self.allowance.spend(len(content))
         buffer[: len(content)] = content
@@ -64,7 +72,7 @@ class _Metered(io.RawIOBase):
 
 
 def suffixes(name: str) -> tuple[str, str]:
-    """A name's format suffix and its compression suffix, which may be empty."""
+    """Return a file name's format suffix and its compression suffix, which may be empty: (".xyz", ".gz")."""
     stem, dot, last = name.lower().rpartition(".")
     suffix = dot + last
     if suffix in _SHORT_FORMS:
@@ -75,7 +83,11 @@ def suffixes(name: str) -> tuple[str, str]:
 
 
 def members(raw: IO[bytes], name: str, wanted: Wanted) -> Iterator[tuple[IO[bytes], str]]:
-    """A file as one decompressed stream, or an archive as a stream for each wanted member, with their names."""
+    """Yield each decompressed stream in an open file, with its name.
+
+    A plain or compressed file gives one stream. An archive gives one for each wanted member, named "archive/member";
+    read each before asking for the next.
+    """
     kind, compression = suffixes(name)
     if not compression and kind not in ARCHIVES:
         yield raw, name
@@ -104,7 +116,7 @@ def members(raw: IO[bytes], name: str, wanted: Wanted) -> Iterator[tuple[IO[byte
 
 @contextmanager
 def on_disk(stream: IO[bytes]) -> Iterator[Path]:
-    """For a library that needs a file: the stream's own, or else a temporary copy."""
+    """Give a path to a library that cannot read a stream: that of the stream's own file, or of a temporary copy."""
     if isinstance(getattr(stream, "raw", None), io.FileIO):
         yield Path(stream.name)
         return
@@ -151,8 +163,10 @@ def _decompressed(stream: IO[bytes], name: str) -> IO[bytes]:
 
 
 def is_wanted(name: str, wanted: Wanted) -> bool:
+    """Tell whether to read a file or an archive's member: `wanted` must accept it, and it must not be hidden."""
     return not name.rpartition("/")[2].startswith(".") and bool(wanted(name))  # macOS adds "._name" files
 
 
 def natural_order(name: str) -> tuple[list[Any], str]:
+    """Return a key that sorts the numbers in names by their value, so that mol2.xyz comes before mol10.xyz."""
     return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", name))], name

@@ -1,4 +1,4 @@
-"""The table of input formats. A new format is one module and one entry here."""
+"""The tables of the formats that molmill reads and writes. A new format is one module and one entry here."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -19,6 +19,8 @@ Writer = Callable[[Structures, str | None], str]
 
 
 class Format(NamedTuple):
+    """An input format: how its files are named, how one is split into frames, and how those are parsed."""
+
     suffixes: tuple[str, ...]
     split: Callable[[IO[bytes], str, ReadOptions], Iterator[Frame]]
     parsers: dict[str, Parser]  # by the layouts of its frames
@@ -60,6 +62,7 @@ KNOWN = (
 
 
 def _refuse(frame: Frame, record: Record, options: ReadOptions) -> None:
+    """Reject a frame that stands for an unreadable part of a file. Its text is the cause."""
     raise RecordError(frame.text)
 
 
@@ -67,7 +70,7 @@ PARSERS = {"unreadable": _refuse} | {key: parse for entry in FORMATS.values() fo
 
 
 def format_of(name: str, options: ReadOptions) -> Format | None:
-    """The format that the options state, or else the one that a file's name tells."""
+    """Return the format that the options state, or else the one that the file's name tells, or else None."""
     if options.format:
         if options.format not in FORMATS:
             raise MolmillError(f'format: there is no "{options.format}"{suggestion(options.format, FORMATS)}')

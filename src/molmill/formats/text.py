@@ -20,7 +20,10 @@ _MANY_ROWS = 64  # from here numpy's parser repays the cost of calling it
 
 
 def blocks(stream: IO[bytes]) -> Iterator[str]:
-    """The text in runs of whole lines, each of which ends in a line feed."""
+    """Yield a UTF-8 stream as blocks of whole lines, each of which ends in a line feed.
+
+    Raises `RecordError` for another encoding, and for an endless line or run of blanks.
+    """
     text = io.TextIOWrapper(stream, encoding="utf-8-sig", errors="replace")
     blank = 0  # characters in the current run of blank blocks
     try:
@@ -43,19 +46,23 @@ def blocks(stream: IO[bytes]) -> Iterator[str]:
 
 
 def lines(stream: IO[bytes]) -> Iterator[str]:
+    """Yield the lines of a UTF-8 stream, without their line ends."""
     for block in blocks(stream):
         yield from block[:-1].split("\n")
 
 
 def marker(line: str) -> re.Pattern[str]:
-    """For `pieces`: a pattern for the start of a line. The literal line feed is what makes the search quick."""
+    """Compile the pattern with which `pieces` finds each line that starts with the regular expression `line`.
+
+    The pattern begins with a literal line feed, which makes the search much quicker than one for "^".
+    """
     return re.compile(rf"\n(?={line})")
 
 
 def pieces(stream: IO[bytes], start: re.Pattern[str], max_length: Callable[[str], int] | None = None) -> Iterator[str]:
     """Cut the text before each line that `start` marks. The first piece is what precedes the first such line.
 
-    `max_length` gives the most characters that a piece may have, from its beginning.
+    `max_length` is given the beginning of a piece, and returns the most characters that the piece may have.
     """
     held: list[str] = []
     length = 0
@@ -76,12 +83,16 @@ def pieces(stream: IO[bytes], start: re.Pattern[str], max_length: Callable[[str]
 
 
 def stem(source: str) -> str:
-    """A file's name without its format and compression."""
+    """Return a file's name without its folders, format and compression: "a/water.xyz.gz" gives "water"."""
     name = PurePath(source).name
     return re.sub(r"(?i)(\.[a-z]\w*)?(\.gz|\.bz2|\.xz)?$", "", name, count=1).encode(errors="replace").decode()
 
 
 def as_number(word: str) -> float | None:
+    """Read a word as a number, or return None.
+
+    Exponents such as 1.0D-3 and 1.0*^-3 and a Unicode minus are accepted.
+    """
     if "_" in word:  # Python would read 1_2 as twelve
         return None
     try:
@@ -92,6 +103,7 @@ def as_number(word: str) -> float | None:
 
 
 def number(word: str) -> float:
+    """Read a word as `as_number` does, but raise `RecordError` if it is not a number."""
     if (value := as_number(word)) is None:
         hint = "; write a decimal point, not a comma" if re.fullmatch(r"\s*[-+]?\d+,\d+\s*", word) else ""
         raise RecordError(f"{word.strip()[:40]!r} is not a number{hint}")
@@ -99,17 +111,19 @@ def number(word: str) -> float:
 
 
 def numbers(words: Sequence[str]) -> list[float]:
+    """Read each word as a number, and raise `RecordError` at the first that is none."""
     return list(map(number, words))
 
 
 def integer(word: str, what: str) -> int:
+    """Read a word as a whole number. `what` names it in the error, as in "the count of atoms"."""
     if not re.fullmatch(r"\s*[-+]?\d{1,9}\s*", word, re.ASCII):
         raise RecordError(f"{what} is {word.strip()[:40]!r}, which is not a whole number")
     return int(word)
 
 
 def elements(symbols: Sequence[str] | np.ndarray) -> np.ndarray:
-    """Atomic numbers, from symbols in any case or from atomic numbers."""
+    """Return (atoms,) uint8 atomic numbers for words that are element symbols in any case, or atomic numbers."""
     if isinstance(symbols, np.ndarray):
         distinct, places = np.unique(symbols.astype("S8").view(np.uint64), return_inverse=True)
         found = np.array([NUMBERS.get(word.decode("latin-1"), 0) for word in distinct.view("S8")], np.uint8)[places]
@@ -124,9 +138,10 @@ def elements(symbols: Sequence[str] | np.ndarray) -> np.ndarray:
 def columns(
     text: str, rows: int, width: int, wanted: Sequence[int], label: int | None = None, *, exact: bool = True
 ) -> tuple[np.ndarray, Sequence[str] | np.ndarray]:
-    """From one line an atom: the `wanted` columns as (columns, rows) numbers, and the column `label` as words.
+    """Read a table that has `rows` lines, one for each atom, of `width` columns.
 
-    Unless `exact` is set, a line may have more than `width` columns.
+    Returns the `wanted` columns as a (columns, rows) array of numbers, and the column `label` as words. Unless `exact`
+    is set, a line may have more than `width` columns.
     """
     try:
         if rows >= _MANY_ROWS:
@@ -157,6 +172,7 @@ def _first_width(text: str) -> int:
 def _many_rows(
     text: str, rows: int, width: int, wanted: Sequence[int], label: int | None
 ) -> tuple[np.ndarray, Sequence[str] | np.ndarray]:
+    """Do the work of `columns` with numpy's parser. Raise ValueError for any text that it cannot read."""
     if len(text) < rows * width or text.isspace():
         raise ValueError
     kinds = [(str(place), "f8" if place in wanted else "S8" if place == label else "S1") for place in range(width)]
@@ -167,7 +183,11 @@ def _many_rows(
 
 
 def state_text(record: Record, key: str, text: str) -> None:
-    """Take a value for the whole structure that is given as text: a number, a list of numbers, or anything else."""
+    """Store a property of the whole structure that a file gives as text.
+
+    A number becomes a field and other text a tag, while a name, a total charge or a multiplicity sets that attribute.
+    Of a list of numbers only the key is kept, in `record.vectors`.
+    """
     value = as_number(text)
     if value is not None and key.lower() not in STATE_KEYS:
         record.fields[key] = value
@@ -186,7 +206,10 @@ def state_text(record: Record, key: str, text: str) -> None:
 
 
 def bond_table(rows: Sequence[Sequence[int]], atoms: int) -> np.ndarray:
-    """`Record.bonds`, from rows of two 0-based atoms and an order."""
+    """Return the (bonds, 3) array for `Record.bonds` from rows of two 0-based atoms and an order.
+
+    A pair of atoms that is listed twice is kept once.
+    """
     for place, (first, second, _) in enumerate(rows, 1):
         if first == second or not (0 <= first < atoms and 0 <= second < atoms):
             raise RecordError(f"bond {place} does not join two of its {atoms} atoms")

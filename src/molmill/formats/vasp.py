@@ -1,4 +1,7 @@
-"""VASP's XDATCAR, POSCAR and CONTCAR. ASE reads an XDATCAR only whole, which would not bound the memory."""
+"""VASP's XDATCAR, POSCAR and CONTCAR files.
+
+They have a reader of their own because ASE reads an XDATCAR only whole, which would not bound the memory.
+"""
 
 import re
 from collections.abc import Iterator
@@ -18,7 +21,10 @@ _MAX_ATOM_LINE = 200  # characters of an atom's line that are kept
 
 
 def split(stream: IO[bytes], source: str, options: ReadOptions) -> Iterator[Frame]:
-    """Each frame is a POSCAR. An XDATCAR repeats its header only if the cell changes."""
+    """Yield a frame for each configuration, as the text of a whole POSCAR.
+
+    An XDATCAR repeats its header only if the cell changes, so each frame is given the latest header.
+    """
     text = lines(stream)
     record = 0
     header = [""]
@@ -54,6 +60,7 @@ def _counts(header: list[str]) -> list[int]:
 
 
 def parse(frame: Frame, record: Record, options: ReadOptions) -> None:
+    """Fill the record with a POSCAR's periodic cell and its Cartesian positions, both scaled to Å."""
     *header, mode, body = frame.text.split("\n", _HEADER + 1)
     record.name = header[0].strip()
     scale, *vectors = (numbers(line.partition("!")[0].split()[:3]) for line in header[1:5])

@@ -54,7 +54,10 @@ class _Columns(NamedTuple):
 
 
 def split(stream: IO[bytes], source: str, options: ReadOptions) -> Iterator[Frame]:
-    """Cut at each line that holds only a count, so that a short frame costs only itself."""
+    """Yield a frame for each structure.
+
+    The text is cut at each line that holds only a count of atoms, so a truncated frame does not spoil the next one.
+    """
     declared: list[str] = []  # the count of the frame whose comment, a bare whole number, was taken for a count
 
     def max_length(start: str) -> int:
@@ -79,11 +82,13 @@ def split(stream: IO[bytes], source: str, options: ReadOptions) -> Iterator[Fram
 
 
 def qm9_index(frame: Frame) -> int | None:
+    """Return the molecule's index in QM9 if the frame has QM9's comment line, and otherwise None."""
     match = _QM9_COMMENT.fullmatch(frame.text, 0, max(0, frame.text.find("\n")))
     return int(match[1]) if match else None
 
 
 def parse(frame: Frame, record: Record, options: ReadOptions) -> None:
+    """Fill the record from a frame of plain XYZ, extended XYZ or QM9, which the comment line tells apart."""
     comment, _, body = frame.text.partition("\n")
     if "=" in comment:
         layout = _read_pairs(comment, record)
@@ -105,6 +110,10 @@ def parse(frame: Frame, record: Record, options: ReadOptions) -> None:
 
 
 def parse_qm7b(frame: Frame, record: Record, options: ReadOptions) -> None:
+    """Fill the record from a frame of QM7b, whose comment line holds the 14 properties of `QM7B_FIELDS`.
+
+    A frame with another comment line is parsed as ordinary XYZ.
+    """
     comment, _, body = frame.text.partition("\n")
     if len(comment.split()) != len(QM7B_FIELDS):
         parse(frame, record, options)
@@ -153,6 +162,7 @@ def _read_pairs(comment: str, record: Record) -> dict[str, str]:
 
 
 def _read_free_text(comment: str, record: Record) -> None:
+    """Take a comment of numbers alone as the fields value_1, value_2 and so on, and any other as the name."""
     values = [value for word in comment.split() if (value := as_number(word)) is not None]
     if len(values) == len(comment.split()):
         record.fields = {f"value_{place}": value for place, value in enumerate(values, 1)}
@@ -174,7 +184,7 @@ def _read_atoms(body: str, atoms: int, properties: str, record: Record, *, exact
 
 @lru_cache(maxsize=64)
 def _columns(properties: str) -> _Columns:
-    """From Properties: the element's column, those of x, y, z and the fields, the fields, the vectors, the width."""
+    """Work out the columns of the atoms' lines from the value of Properties, such as "species:S:1:pos:R:3"."""
     if not re.fullmatch(r"(?:[^:]+:[SRIL]:[1-9]\d{0,4}:)+", properties + ":"):
         raise RecordError(f"Properties={properties[:60]} is not a list of name:type:columns")
     words = properties.split(":")
@@ -212,7 +222,10 @@ def _unquoted(text: str) -> str:
 
 
 def to_text(structures: Structures, charges: str | None = None) -> str:
-    """The charges are also the column `initial_charges`, which is where ASE and the programs built on it look."""
+    """Return the structures as the text of an extended XYZ file, with their fields, tags and cells.
+
+    The atom field `charges` is also written as `initial_charges`, where ASE and the programs built on it look.
+    """
     return "".join(_extxyz_frame(record, charges) for record in structures.records())
 
 
