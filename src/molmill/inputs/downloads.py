@@ -23,13 +23,13 @@ class Dataset:
     files: tuple[Download, ...]  # the structures come first
     structures: int
     atoms: int
-    largest: int
+    largest: int  # atoms in the largest structure
 
 
 UNCHARACTERIZED = Download("uncharacterized.txt", (_FIGSHARE + "3195404",), "md5:a361887bacb427b8a0ce7903d92a53b4")
 DATASETS = {
     "qm9": Dataset(
-        (
+        files=(
             Download(
                 "dsgdb9nsd.xyz.tar.bz2",
                 (_FIGSHARE + "3195389",),
@@ -37,12 +37,12 @@ DATASETS = {
             ),
             UNCHARACTERIZED,
         ),
-        133_885,
-        2_407_753,
-        29,
+        structures=133_885,
+        atoms=2_407_753,
+        largest=29,
     ),
     "qm7b": Dataset(
-        (
+        files=(
             Download(
                 "dsgdb7njp.xyz",
                 ("https://qmml.org/Datasets/gdb7-13.zip", "https://www.mrupp.info/Data/2013dsgdb7njp.zip"),
@@ -50,9 +50,9 @@ DATASETS = {
                 zipped=True,
             ),
         ),
-        7211,
-        111_180,
-        23,
+        structures=7211,
+        atoms=111_180,
+        largest=23,
     ),
 }
 
@@ -79,7 +79,8 @@ def fetch(download: Download) -> Path:
     pooch.get_logger().setLevel("WARNING")
     urls, failures = download.urls, []
     if mirror := os.environ.get("MOLMILL_MIRROR"):
-        urls = (f"{mirror.rstrip('/')}/{urls[0].rpartition('/')[2] if download.zipped else download.name}",)
+        served_name = urls[0].rpartition("/")[2] if download.zipped else download.name
+        urls = (f"{mirror.rstrip('/')}/{served_name}",)
     for url in urls:
         try:
             return Path(pooch.retrieve(url, download.checksum, download.name, cache(), downloader=get))

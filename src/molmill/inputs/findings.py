@@ -47,9 +47,11 @@ def force_fields_in_words(counts: Mapping[str, int]) -> str:
 
 
 def salt_decisions(parents: int) -> list[Decision]:
+    if not parents:
+        return []
     choice = f"{parents:,} give their parent molecule; the tag {REMOVED} has the rest"
     evidence = "no bond tells where a counter-ion or a solvent molecule lies"
-    return [Decision("salts and solvates", choice, evidence, "data.path, with 3D structures")] * bool(parents)
+    return [Decision("salts and solvates", choice, evidence, "data.path, with 3D structures")]
 
 
 def unit_decisions(names: Iterable[str], units: Mapping[str, str], stated: Mapping[str, str]) -> list[Decision]:
@@ -65,7 +67,10 @@ def unit_decisions(names: Iterable[str], units: Mapping[str, str], stated: Mappi
         else:
             finding = "unknown, so the values are used as they are", "the input states none"
         alike.setdefault(finding, []).append(name)
-    return [Decision(f"unit of {', '.join(names)}", *finding, "data.units") for finding, names in alike.items()]
+    return [
+        Decision(topic=f"unit of {', '.join(fields)}", choice=unit, evidence=evidence, key="data.units")
+        for (unit, evidence), fields in alike.items()
+    ]
 
 
 def left_out_decision(rejections: Sequence[Rejection]) -> list[Decision]:
@@ -75,5 +80,6 @@ def left_out_decision(rejections: Sequence[Rejection]) -> list[Decision]:
         if own := [rejection for rejection in rejections if rejection.wanted == wanted]:
             count = len({rejection.position for rejection in own})
             evidence = "the study lists them" if wanted else f"the first is {own[0].source}: {own[0].cause}"
-            decisions.append(Decision("left out", f"{count:,} record{'s' * (count > 1)}", evidence, key))
+            noun = "records" if count > 1 else "record"
+            decisions.append(Decision("left out", f"{count:,} {noun}", evidence, key))
     return decisions

@@ -16,7 +16,10 @@ from molmill.inputs.own_output import MARK, is_prediction
 from molmill.inputs.sources import find_files
 from molmill.record import READ_AS, READ_FROM, Record, RecordError
 
-SMALL_ATOMS, SMALL_SMILES, SMALL_BYTES = 100_000, 300, 30e6  # about what the workflow's start takes the time of
+# Up to these sizes, an input takes about as long to process as the workflow takes to start.
+SMALL_ATOMS = 100_000
+SMALL_SMILES = 300  # geometries to build
+SMALL_BYTES = 30e6
 
 
 def input_files(path: Path, options: ReadOptions = DEFAULTS) -> list[tuple[str, str]]:
@@ -59,8 +62,9 @@ def _is_table(name: str, options: ReadOptions) -> bool:
 
 def frames(path: Path, options: ReadOptions = DEFAULTS) -> Iterator[Numbered]:
     """The records that the stride takes. What cannot be read is never stepped over."""
-    positions, tested = count(), {file for _, file in test_files(options)}
-    named = {str(named) for named in (path, *options.test_paths)}
+    positions = count()
+    tested = {file for _, file in test_files(options)}
+    named = {str(given) for given in (path, *options.test_paths)}  # as opposed to found in a folder or by a glob
     for name, file in input_files(path, options):
         try:
             with open(file, "rb") as raw:  # noqa: PTH123, as a Path would double the cost of a tiny file
@@ -68,7 +72,8 @@ def frames(path: Path, options: ReadOptions = DEFAULTS) -> Iterator[Numbered]:
                 if file not in named and "predictions" not in options.accept:
                     found = _without_predictions(found)
                 for frame in found:
-                    if (position := next(positions)) % options.stride == 0 or frame.layout == "unreadable":
+                    position = next(positions)
+                    if position % options.stride == 0 or frame.layout == "unreadable":
                         yield position, frame._replace(tested=True) if file in tested else frame
         except DAMAGE as error:
             raise MolmillError(f"{file}: cannot be read to its end ({error}); copy or download it again") from error
@@ -89,8 +94,9 @@ def split_file(raw: IO[bytes], name: str, options: ReadOptions = DEFAULTS) -> It
         return bool(format_of(member, options)) and (bool(options.smiles) or not _is_table(member, options))
 
     for stream, source in members(raw, name, wanted):
-        entry, record = format_of(source, options), 0
+        entry = format_of(source, options)
         assert entry
+        record = 0
         try:
             for frame in entry.split(stream, source, options):
                 record = frame.record
@@ -103,7 +109,8 @@ def split_file(raw: IO[bytes], name: str, options: ReadOptions = DEFAULTS) -> It
 
 def parse_frame(frame: Frame, options: ReadOptions) -> tuple[Record, str]:
     """The record, and the cause if it is unusable. A file's first record is called after the file, if not otherwise."""
-    record, cause = deepcopy(frame.known) if frame.known else Record(), ""
+    record = deepcopy(frame.known) if frame.known else Record()
+    cause = ""
     try:
         PARSERS[frame.layout](frame, record, options)
     except RecordError as error:
@@ -126,9 +133,9 @@ def in_batches(numbered: Iterable[Numbered], atoms: Callable[[int], int]) -> Ite
     """Group frames so that batch k holds about `atoms(k)` atoms."""
     batch: list[Numbered] = []
     index, room = 0, atoms(0)
-    for item in numbered:
-        batch.append(item)
-        room -= max(1, item[1].atoms)
+    for position, frame in numbered:
+        batch.append((position, frame))
+        room -= max(1, frame.atoms)
         if room <= 0:
             yield batch
             index += 1
@@ -141,7 +148,8 @@ def small_input(path: Path, options: ReadOptions) -> list[Numbered] | None:
     """All the frames, if one process is through with them sooner than several ranks."""
     if sum(Path(file).stat().st_size for _, file in input_files(path, options)) > SMALL_BYTES:
         return None
-    if not (batches := list(islice(in_batches(frames(path, options), lambda _: SMALL_ATOMS), 2))):
+    batches = list(islice(in_batches(frames(path, options), lambda _: SMALL_ATOMS), 2))
+    if not batches:
         raise MolmillError(f"{path}: no structures there; {KNOWN}")
     first, *more = batches
     smiles = options.rebuild or any(frame.layout == "smiles" for _, frame in first)
@@ -154,5 +162,6 @@ def first_records(path: Path, options: ReadOptions, atoms: int = 200_000) -> Ite
         record, cause = parse_frame(frame, options)
         if not cause:
             yield position, record
-        if (atoms := atoms - max(10, frame.atoms)) < 0:
+        atoms -= max(10, frame.atoms)
+        if atoms < 0:
             return

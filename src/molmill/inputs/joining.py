@@ -99,7 +99,8 @@ class _Table:
     def read(cls, options: ReadOptions) -> "_Table":
         file = options.labels or ""
         rows = (cells for _, cells in table_rows(file))
-        header, first = next(rows), list(islice(rows, SAMPLE))
+        header = next(rows)
+        first = list(islice(rows, SAMPLE))
         if not first:
             raise MolmillError(f"{file}: the table has a header and no rows")
         stated = None
@@ -118,7 +119,7 @@ class _Table:
             length += 1
             for column, kept in columns.items():
                 kept.append(cells[column])
-        return cls(Path(file).name, header, length, columns, stated)
+        return cls(name=Path(file).name, header=header, length=length, columns=columns, stated=stated)
 
     def counts_its_rows(self, column: int) -> bool:
         """Whether the column reads 0, 1, 2 or 1, 2, 3 from top to bottom."""
@@ -153,8 +154,7 @@ def _matches(table: _Table, records: list[Record], any_case: bool) -> list[_Matc
             if form == "whole" and not any_case:  # the case of a field such as a SMILES has a meaning
                 identifiers += tuple(_field_identifiers(records, header, column == table.stated))
             keys = [Key(column, form, identifier, any_case) for identifier in identifiers]
-            rows = {keys[0].of_cell(cell): row for row, cell in reversed(list(enumerate(cells)))}
-            rows = {name: row for name, row in reversed(rows.items()) if name}
+            rows = _first_rows(keys[0], cells)
             for key in keys:
                 match = _Match(key, header, rows, [key.of_record(record) for record in records])
                 tells_apart = len(set(match.names) - {""}) > 1 or len(records) == 1
@@ -162,6 +162,12 @@ def _matches(table: _Table, records: list[Record], any_case: bool) -> list[_Matc
                 if match.found and (column == table.stated or (tells_apart and not is_category)):
                     matches.append(match)
     return matches
+
+
+def _first_rows(key: Key, cells: list[str]) -> dict[str, int]:
+    """Return the first row that has each name. Empty cells name nothing."""
+    from_the_end = {key.of_cell(cell): row for row, cell in reversed(list(enumerate(cells)))}
+    return {name: row for name, row in reversed(from_the_end.items()) if name}
 
 
 def _field_identifiers(records: list[Record], header: str, stated: bool) -> Iterator[str]:
@@ -238,7 +244,8 @@ def _by_order(table: _Table, path: Path, options: ReadOptions) -> Join:
         )
     records, first_source = 0, None
     for _, frame in frames(path, options):
-        records, first_source = records + 1, first_source or frame.source
+        records += 1
+        first_source = first_source or frame.source
         if frame.source != first_source and options.join != "order":
             raise MolmillError(
                 f"{table.name}: no column names the structures, and programs list files such as {first_source} and "

@@ -47,7 +47,8 @@ class Labels:
             return None
         join = choose_join(path, replace(options, stride=1))
         rows = table_rows(options.labels)
-        labels = cls(PurePath(options.labels).name, next(rows)[1], join.key, join.decision)
+        _, header = next(rows)
+        labels = cls(file=PurePath(options.labels).name, header=header, key=join.key, decision=join.decision)
         for line, cells in rows:
             labels._add(line, cells)
         return labels

@@ -3,6 +3,7 @@
 A screen over the whole batch finds the few suspects, and each of those is then examined alone.
 """
 
+import math
 from collections.abc import Callable, Collection, Sequence
 from itertools import product
 from typing import NamedTuple
@@ -16,11 +17,15 @@ from molmill.structures import Structures
 
 # A distance as a multiple of the two covalent radii's sum. Bonds lie from 0.77 (N2) to 1.24 (F2), and 1.89 times that
 # if their bohr are taken for Å.
-BONDED_RATIO, MIN_BOND_RATIO, MAX_BOND_RATIO, MAX_BOHR_RATIO = 1.15, 0.6, 1.35, 2.4
+BONDED_RATIO = 1.15  # closer atoms count as bonded
+MIN_BOND_RATIO = 0.6
+MAX_BOND_RATIO = 1.35
+MAX_BOHR_RATIO = 2.4  # neighbours further apart are not bonded in bohr either, as in a gas
 MAX_METALLIC_RATIO = 1.55  # metals lie from 0.8 to 1.2, and an equation of state stretches them further
 MAX_MATTER_DENSITY = 0.35  # atoms in a Å³; a Lennard-Jones liquid in its reduced units has 0.7 to 1
 SAMPLED_ATOMS = 24  # atoms of a suspect whose surroundings are examined
-_NON_METAL = np.isin(SYMBOLS, ["H", "B", "C", "N", "O", "F", "Si", "P", "S", "Cl", "Se", "Br", "I"])  # by atomic number
+# By atomic number, the non-metals that form covalent bonds.
+_NON_METAL = np.isin(SYMBOLS, ["H", "B", "C", "N", "O", "F", "Si", "P", "S", "Cl", "Se", "Br", "I"])
 _NOBLE = np.isin(SYMBOLS, ["He", "Ne", "Ar", "Kr", "Xe", "Rn"])
 _CONTACT_RADII = RADII.copy()
 _CONTACT_RADII[_NOBLE] = 1.40, 1.54, 1.88, 2.02, 2.16, 2.20  # van der Waals radii, in Å, as these atoms form no bonds
@@ -33,7 +38,7 @@ _VALENCE = {6: 4, 7: 3, 8: 2}
 
 
 class FailedCheck(NamedTuple):
-    check: str  # one of the options' PLAUSIBILITY_CHECKS
+    check: str  # one of PLAUSIBILITY_CHECKS, or "impossible" for a validity check
     cause: str
 
 
@@ -49,34 +54,38 @@ def find_implausible(
     molecule = given & ~structures.periodic
     with np.errstate(all="ignore"):
         depth = np.maximum.reduceat(structures.positions, starts) - np.minimum.reduceat(structures.positions, starts)
-        nearest = _nearest_to_first_bonding_atom(structures)
-    hydrogens, carbons = (np.add.reduceat(numbers == z, starts, dtype=np.int64) for z in (1, 6))
+        nearest = _nearest_to_first_non_metal(structures)
+    hydrogens = np.add.reduceat(numbers == 1, starts, dtype=np.int64)
+    carbons = np.add.reduceat(numbers == 6, starts, dtype=np.int64)
     stated = np.array([bonds is not None for bonds in structures.bonds])
     flat = molecule & (sizes > 1) & (depth.min(axis=1) < 1e-4) & (depth.max(axis=1) < 1e6)
+    odd_lengths = valid & (sizes > 2) & ((nearest < 0.7) | (nearest > MAX_BOND_RATIO))
+    few_hydrogens = valid & molecule & ((2 * hydrogens < carbons) | (stated & (hydrogens == 0)))
     checks: list[tuple[str, np.ndarray, Callable[[Record], str | None]]] = [
         ("flat", flat, _flat_drawing),
-        ("bond_lengths", valid & (sizes > 2) & ((nearest < 0.7) | (nearest > MAX_BOND_RATIO)), _wrong_length_unit),
-        (
-            "no_hydrogens",
-            valid & molecule & ((2 * hydrogens < carbons) | (stated & (hydrogens == 0))),
-            _missing_hydrogens,
-        ),
+        ("bond_lengths", odd_lengths, _wrong_length_unit),
+        ("no_hydrogens", few_hydrogens, _missing_hydrogens),
     ]
     found: dict[int, FailedCheck] = {}
     unitless = np.flatnonzero(valid & np.array([record.unitless for record in records])).tolist()
-    for row in () if "bond_lengths" in accepted else unitless:
-        if cause := _not_shown_to_be_angstrom(records[row]):
-            found[row] = FailedCheck("bond_lengths", cause)
+    if "bond_lengths" not in accepted:
+        for row in unitless:
+            if cause := _not_shown_to_be_angstrom(records[row]):
+                found[row] = FailedCheck("bond_lengths", cause)
     for check, suspects, examine in checks:
-        rows = [] if check in accepted else [row for row in np.flatnonzero(suspects).tolist() if row not in found]
-        for row, record in zip(rows, structures[rows].records() if rows else (), strict=True):
+        if check in accepted:
+            continue
+        rows = [row for row in np.flatnonzero(suspects).tolist() if row not in found]
+        if not rows:
+            continue
+        for row, record in zip(rows, structures[rows].records(), strict=True):
             record.drawn = records[row].drawn
             if cause := examine(record):
                 found[row] = FailedCheck(check, f"{cause}; if it is meant so, set data.accept=[{check}]")
     return found
 
 
-def _nearest_to_first_bonding_atom(structures: Structures) -> np.ndarray:
+def _nearest_to_first_non_metal(structures: Structures) -> np.ndarray:
     """For each structure, in covalent radii and without periodic images. Without such an atom, its first one serves."""
     starts, sizes, atoms = structures.offsets[:-1], structures.sizes, len(structures.numbers)
     first = np.minimum.reduceat(np.where(_NON_METAL[structures.numbers], np.arange(atoms), atoms), starts)
@@ -89,14 +98,16 @@ def _nearest_to_first_bonding_atom(structures: Structures) -> np.ndarray:
 
 def _sample_atoms(among: np.ndarray) -> np.ndarray:
     atoms = np.flatnonzero(among)
-    return atoms[:: -(-len(atoms) // SAMPLED_ATOMS) or 1]
+    step = max(1, math.ceil(len(atoms) / SAMPLED_ATOMS))
+    return atoms[::step]
 
 
 def _distances_from(record: Record, atom: int) -> tuple[np.ndarray, np.ndarray]:
     """The distance from one atom to the nearest image of each other, in Å and in covalent radii."""
     vectors = record.positions - record.positions[atom]
     distances = np.linalg.norm(vectors, axis=1)
-    if len(cell := np.reshape(record.cell, (3, 3))[record.pbc]):
+    cell = np.reshape(record.cell, (3, 3))[record.pbc]
+    if len(cell):
         vectors = vectors - np.rint(vectors @ np.linalg.pinv(cell)) @ cell
         distances = np.linalg.norm(vectors, axis=1)
         near = np.flatnonzero(distances < 20)  # in a skewed cell, a neighbouring image can be nearer still
@@ -151,10 +162,11 @@ def _flat_drawing(record: Record) -> str | None:
         sign = "all its atoms are at one point" if record.drawn or record.bonds is not None else None
     else:
         sign = "its file says so" if record.drawn else _signs_of_drawing(record)
-    cure = (
-        "Set data.rebuild=true to build a 3D geometry from its bonds" if record.bonds is not None else "Give it in 3D"
-    )
-    return sign and f"its coordinates are 2D ({sign}). {cure}"
+    if sign is None:
+        return None
+    if record.bonds is None:
+        return f"its coordinates are 2D ({sign}). Give it in 3D"
+    return f"its coordinates are 2D ({sign}). Set data.rebuild=true to build a 3D geometry from its bonds"
 
 
 def _signs_of_drawing(record: Record) -> str | None:
@@ -206,7 +218,8 @@ def _missing_hydrogens(record: Record) -> str | None:
                 lacking[int(atom)] = max(1, round(4 - valence))
         # Beside other hydrogens, one or two bare carbons are a carbene or an odd bond, not a convention. In a hot
         # fullerene, a few carbons' bonds are all long at once.
-        if sum(lacking.values()) <= abs(record.charge) + max(2 * (1 in numbers), len(carbons) // 8):
+        tolerated = max(2 if 1 in numbers else 0, len(carbons) // 8)
+        if sum(lacking.values()) <= abs(record.charge) + tolerated:
             return None
     if sum(lacking.values()) <= max(0, record.multiplicity - 1):
         return None

@@ -39,25 +39,29 @@ def parse_frames(
     records: dict[int, Record] = {}  # these two by position in the input
     causes: dict[int, str] = {}
     for position, frame in numbered:
-        records[position], cause = parse_frame(frame, options)
-        if cause := cause or prepare(records[position], position, options, labels):
+        record, cause = parse_frame(frame, options)
+        records[position] = record
+        cause = cause or prepare(record, position, options, labels)
+        if cause:
             causes[position] = cause
 
     def sound() -> dict[int, Record]:
         return {position: record for position, record in records.items() if position not in causes}
 
-    causes |= build_geometries({at: r for at, r in sound().items() if r.notation or options.rebuild}, compute)
-    structures, found = _checked(sound(), options)
-    if options.add_hydrogens and (bare := [at for at, failure in found.items() if failure.check == "no_hydrogens"]):
+    to_build = {position: record for position, record in sound().items() if record.notation or options.rebuild}
+    causes |= build_geometries(to_build, compute)
+    structures, failures = _checked(sound(), options)
+    bare = [position for position, failure in failures.items() if failure.check == "no_hydrogens"]
+    if options.add_hydrogens and bare:
         causes |= add_hydrogens({position: records[position] for position in bare}, compute)
-        structures, found = _checked(sound(), options)
-    causes |= {position: failure.cause for position, failure in found.items()}
+        structures, failures = _checked(sound(), options)
+    causes |= {position: failure.cause for position, failure in failures.items()}
     rejected = [
         Rejection(position, frame.where, causes[position], name=records[position].name, qm9_index=qm9_index(frame))
         for position, frame in numbered
         if position in causes
     ]
-    kept = structures[~np.isin(structures.ids, list(found))] if found else structures
+    kept = structures[~np.isin(structures.ids, list(failures))] if failures else structures
     return kept, rejected
 
 
@@ -82,9 +86,12 @@ def prepare(record: Record, position: int, options: ReadOptions, labels: Labels 
 
 def check_stated_units(path: Path, options: ReadOptions, labels: Labels | None) -> None:
     """data.units is for values that have no unit. If all have another one, the user expects what will not happen."""
-    unused, overruled = dict(options.units), {}
+    if not options.units:
+        return
+    unused = dict(options.units)  # the stated units that no value has taken yet
+    overruled = {}  # by field, the other unit that the format gives it
     bare = replace(options, units={})
-    for position, frame in frames(path, options) if unused else ():
+    for position, frame in frames(path, options):
         record, cause = parse_frame(frame, options)
         if cause or prepare(record, position, bare, labels):
             continue
@@ -95,15 +102,19 @@ def check_stated_units(path: Path, options: ReadOptions, labels: Labels | None) 
                 del unused[name]
         if not unused.keys() & overruled.keys() and (not unused or position > PEEK):
             return
-    for name in unused.keys() & overruled.keys():
+    if ignored := unused.keys() & overruled.keys():
+        name = ignored.pop()
         raise MolmillError(f'data.units: the format already gives "{name}" a unit, and it is read in {overruled[name]}')
 
 
 def _checked(records: dict[int, Record], options: ReadOptions) -> tuple[Structures, dict[int, FailedCheck]]:
     """The records as a batch, and what is wrong with each, by position. A drawing's find_invalid are those of a drawing."""
-    structures, positions = Structures.from_records(list(records.values()), list(records)), list(records)
+    positions = list(records)
+    structures = Structures.from_records(list(records.values()), positions)
     impossible = find_invalid(structures)
-    accepted = set(options.accept) - ({"no_hydrogens"} if options.add_hydrogens else set())
+    accepted = set(options.accept)
+    if options.add_hydrogens:  # this check finds the structures that need them
+        accepted.discard("no_hydrogens")
     if options.length_unit and standard(options.length_unit)[1] == 1:  # the user says that they are Å
         accepted.add("bond_lengths")
     found = {index: FailedCheck("impossible", cause) for index, cause in impossible.items()}
@@ -117,8 +128,9 @@ def read(path: str | os.PathLike[str], *, skip_bad: bool = False, **options: Any
     The options are those of a study's `data` section that say how to read: see `ReadOptions`.
     """
     reading = ReadOptions.of(**options)
-    labels, batches = Labels.load(Path(path), reading), []
+    labels = Labels.load(Path(path), reading)
     check_stated_units(Path(path), reading, labels)
+    batches = []
     for batch in in_batches(frames(Path(path), reading), lambda _: BATCH_ATOMS):
         structures, rejected = parse_frames(batch, reading, labels)
         if rejected and not skip_bad:
@@ -128,6 +140,7 @@ def read(path: str | os.PathLike[str], *, skip_bad: bool = False, **options: Any
         raise MolmillError(f"{path}: no structures there; {KNOWN}")
     structures = batches[0] if len(batches) == 1 else Structures.concatenate(batches)
     if labels:
-        for note in leftover_notes(labels.file, labels.leftovers(lines_used(structures), reading.stride == 1)):
+        leftovers = labels.leftovers(lines_used(structures), whole=reading.stride == 1)
+        for note in leftover_notes(labels.file, leftovers):
             warnings.warn(note, stacklevel=2)
     return structures

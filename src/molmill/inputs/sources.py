@@ -22,12 +22,21 @@ def find_files(path: Path, wanted: Wanted) -> list[tuple[str, str]]:
         if not glob.has_magic(pattern):
             raise MolmillError(f"{path}: no such file or folder")
     names = [name for name in glob.glob(pattern, root_dir=root, recursive=True) if is_wanted(name, wanted)]  # noqa: PTH207
-    # A run's results often lie in its input's folder, or are written into that folder itself. They are not more input.
-    folders = {folder for parent in {name.rpartition("/")[0] for name in names} for folder in Path(parent, "_").parents}
+    results = _results_among(names, root, pattern)
+    names = [name for name in names if not f"{name}/".startswith(results)]
+    files = ((name, f"{root}/{name}") for name in sorted(names, key=natural_order))
+    return [(name, file) for name, file in files if os.path.isfile(file)]  # noqa: PTH113
+
+
+def _results_among(names: list[str], root: Path, pattern: str) -> tuple[str, ...]:
+    """Return the prefixes of the names that are a run's results, unless the pattern asks for them by name.
+
+    Results often lie in their input's folder, or are written into that folder itself. They are not more input.
+    """
+    parents = {name.rpartition("/")[0] for name in names}
+    folders = {folder for parent in parents for folder in (Path(parent), *Path(parent).parents)}
     runs = [folder for folder in folders if (root / folder / ".molmill").is_dir()]
-    own = tuple(f"{folder / entry}/" for folder in runs for entry in RESULTS if entry not in Path(pattern).parts)
-    names = [name for name in names if not f"{name}/".startswith(own)]
-    return [(name, file) for name in sorted(names, key=natural_order) if os.path.isfile(file := f"{root}/{name}")]  # noqa: PTH113
+    return tuple(f"{folder / entry}/" for folder in runs for entry in RESULTS if entry not in Path(pattern).parts)
 
 
 def is_part_of(file: Path, source: Path) -> bool:

@@ -48,7 +48,7 @@ class Survey:
     structures: int = 0
     usable: int = 0
     atoms: int = 0
-    largest: int = 0
+    largest: int = 0  # atoms in the largest structure
     periodic: int = 0
     charged: int = 0
     from_smiles: int = 0
@@ -63,7 +63,7 @@ class Survey:
     units: dict[str, str] = field(default_factory=dict)
     preparations: Counter[str] = field(default_factory=Counter)
     sample: Structures = field(default_factory=lambda: Structures.concatenate([]))  # the first usable structures
-    whole: bool = True
+    whole: bool = True  # whether the input was read to its end
 
     def add(self, structures: Structures) -> None:
         self.structures += len(structures)
@@ -79,12 +79,14 @@ class Survey:
         self.vectors |= structures.vectors
         for per, columns in ("structure", structures.fields), ("atom", structures.atom_fields):
             for name, column in columns.items():
-                if len(values := column[~np.isnan(column)]):
+                values = column[~np.isnan(column)]
+                if len(values):
                     seen = self.properties.setdefault(name, Property(per))
                     seen.unit = self.units.get(name)
                     if seen.per == per:
                         seen.count += len(values)
-                        seen.minimum, seen.maximum = min(seen.minimum, values.min()), max(seen.maximum, values.max())
+                        seen.minimum = min(seen.minimum, values.min())
+                        seen.maximum = max(seen.maximum, values.max())
 
     def reject(self, rejection: Rejection) -> None:
         kind = re.sub(r"""[-+]?\d[\d.,]*|'[^']*'|"[^"]*"|\([^)]*\)|\b[A-Z][a-z]?\b""", "", rejection.cause)
@@ -99,7 +101,9 @@ class Survey:
 
 def survey(path: Path, options: ReadOptions, enough_atoms: float = np.inf) -> Survey:
     """Read the input, or its start. Geometries are not built, so a SMILES that cannot be embedded goes unnoticed."""
-    found, labels, lines = Survey(), Labels.load(path, options), []
+    found = Survey()
+    labels = Labels.load(path, options)
+    lines: list[int] = []  # those of the table that structures took their labels from
     check_stated_units(path, options, labels)
     declared = 0  # atoms, as the frames state them
     lenient = replace(options, accept=list(PLAUSIBILITY_CHECKS), add_hydrogens=False)
@@ -110,18 +114,20 @@ def survey(path: Path, options: ReadOptions, enough_atoms: float = np.inf) -> Su
         declared += sum(max(1, frame.atoms) for _, frame in batch)
         usable, rejected = parse_frames(batch, options, labels, without_embedding)
         positions = {rejection.position for rejection in rejected}
-        implausible, _ = parse_frames(
-            [item for item in batch if item[0] in positions], lenient, labels, without_embedding
-        )
-        found.records, found.usable = found.records + len(batch), found.usable + len(usable)
+        rejected_frames = [(position, frame) for position, frame in batch if position in positions]
+        implausible, _ = parse_frames(rejected_frames, lenient, labels, without_embedding)
+        found.records += len(batch)
+        found.usable += len(usable)
         if not len(found.sample):
             found.sample = usable
         for structures in usable, implausible:
             found.add(structures)
-            lines += lines_used(structures) if labels else []
+            if labels:
+                lines += lines_used(structures)
         for rejection in rejected:
             found.reject(rejection)
     if labels:
         found.join, found.key = labels.decision, labels.join
-        found.notes = leftover_notes(labels.file, labels.leftovers(lines, found.whole and options.stride == 1))
+        leftovers = labels.leftovers(lines, whole=found.whole and options.stride == 1)
+        found.notes = leftover_notes(labels.file, leftovers)
     return found

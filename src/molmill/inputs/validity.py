@@ -13,11 +13,20 @@ _HASH_FACTORS = np.array([0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 0x165667B19E37
 
 def find_invalid(structures: Structures) -> dict[int, str]:
     """The cause for each unusable structure, by its index in the batch."""
+    causes = _invalid_cells(structures) | _invalid_numbers(structures)
+    remaining = np.setdiff1d(np.arange(len(structures)), list(causes)) if causes else range(len(structures))
+    coincident = _coincident(structures.without(causes))
+    return causes | {int(remaining[index]): cause for index, cause in coincident.items()}
+
+
+def _invalid_numbers(structures: Structures) -> dict[int, str]:
+    """Return the cause for each structure with an unusable coordinate, total charge or field, by its index."""
     causes: dict[int, str] = {}
     owners, offsets = structures.owners, structures.offsets
-    if not (placed := np.abs(structures.positions) < MAX_COORDINATE).all():
-        astray = np.flatnonzero(~placed.all(axis=1))
-        for atom in astray[np.unique(owners[astray], return_index=True)[1]]:
+    in_range = np.abs(structures.positions) < MAX_COORDINATE
+    if not in_range.all():
+        astray = np.flatnonzero(~in_range.all(axis=1))
+        for atom in astray[np.unique(owners[astray], return_index=True)[1]]:  # the first in each structure
             coordinates = " ".join(f"{value:g}" for value in structures.positions[atom])
             fault = "is NaN" if np.isnan(structures.positions[atom]).any() else f"lies beyond {MAX_COORDINATE:g} Å"
             place = atom - offsets[owners[atom]] + 1
@@ -26,12 +35,11 @@ def find_invalid(structures: Structures) -> dict[int, str]:
         causes.setdefault(int(index), "its total charge is not a finite number")
     for columns, rows in (structures.fields, np.arange(len(structures))), (structures.atom_fields, owners):
         for name, values in columns.items():
-            if np.count_nonzero(infinite := np.isinf(values)):
+            infinite = np.isinf(values)
+            if np.count_nonzero(infinite):
                 for index in np.unique(rows[infinite]).tolist():
                     causes.setdefault(index, f'its field "{name}" is infinite')
-    causes = _invalid_cells(structures) | causes
-    valid = np.setdiff1d(np.arange(len(structures)), list(causes)) if causes else range(len(structures))
-    return causes | {int(valid[index]): cause for index, cause in _coincident(structures.without(causes)).items()}
+    return causes
 
 
 def reciprocal_cells(structures: Structures) -> np.ndarray:
@@ -72,16 +80,20 @@ def _coincident(structures: Structures) -> dict[int, str]:
     owners = structures.owners[atoms]
     bits = np.uint64(len(atoms).bit_length())
     steps = np.floor(np.ascontiguousarray(positions.T) / MIN_DISTANCE).astype(np.int64)
-    salt, places = owners.astype(np.uint64) * _HASH_FACTORS[3], np.arange(len(atoms), dtype=np.uint64)
+    salt = owners.astype(np.uint64) * _HASH_FACTORS[3]  # keeps the cubes of different structures apart
+    places = np.arange(len(atoms), dtype=np.uint64)
     causes: dict[int, str] = {}
     invalid = np.zeros(len(structures), bool)
     for shift in range(4):
         x, y, z = ((steps + shift) >> 2).view(np.uint64)
-        keys = np.sort(
-            (x * _HASH_FACTORS[0] + y * _HASH_FACTORS[1] + z * _HASH_FACTORS[2] + salt) >> bits << bits | places
-        )
-        cubes, order = keys >> bits, (keys & ((np.uint64(1) << bits) - np.uint64(1))).astype(np.int64)
-        starts, gap = np.flatnonzero(cubes[1:] == cubes[:-1]), 1
+        hashes = x * _HASH_FACTORS[0] + y * _HASH_FACTORS[1] + z * _HASH_FACTORS[2] + salt
+        # A key has its cube's hash in the high bits and its atom in the low ones, so one sort groups atoms by cube.
+        keys = np.sort(hashes >> bits << bits | places)
+        cubes = keys >> bits
+        order = (keys & ((np.uint64(1) << bits) - np.uint64(1))).astype(np.int64)
+        # Each round compares the atoms of one cube that stand `gap` apart in the sorted order.
+        starts = np.flatnonzero(cubes[1:] == cubes[:-1])
+        gap = 1
         while len(starts):  # a cube holds few atoms unless some coincide, and then its structure drops out
             first, second = order[starts], order[starts + gap]
             vectors = positions[first] - positions[second]
@@ -109,7 +121,8 @@ def _with_images(structures: Structures) -> tuple[np.ndarray, np.ndarray]:
     cells = np.where(structures.pbc[:, :, None], structures.cells, 0)
     fractions = _transformed(positions, inverse, structures)
     whole = np.floor(fractions)
-    positions, fractions = positions - _transformed(whole, cells, structures), fractions - whole
+    positions = positions - _transformed(whole, cells, structures)
+    fractions = fractions - whole
     margins = MIN_DISTANCE * np.linalg.norm(inverse, axis=1) * structures.pbc
     for axis in range(3):
         near = np.flatnonzero(fractions[atoms, axis] < margins[owners[atoms], axis])
