@@ -14,6 +14,5 @@ def test_coincident_atoms_are_those_that_ase_finds_also_across_faces():
         images.append(Atoms("He6", random.uniform(-1, 1, (6, 3)), cell=cell, pbc=random.random(3) < 0.7))
     expected = {index for index, atoms in enumerate(images) if len(neighbor_list("i", atoms, MIN_DISTANCE))}
     assert 15 < len(expected) < 100 and set(find_invalid(Structures.from_ase(images))) == expected
-    assert {
-        index for index, atoms in enumerate(images) if find_invalid(Structures.from_ase(atoms))
-    } == expected  # few atoms
+    alone = {index for index, atoms in enumerate(images) if find_invalid(Structures.from_ase(atoms))}  # few atoms
+    assert alone == expected

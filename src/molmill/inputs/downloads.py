@@ -12,6 +12,8 @@ TIMEOUT = 20  # seconds
 
 @dataclass(frozen=True)
 class Download:
+    """A file to download: its name in the cache, the addresses to try in turn, and its checksum."""
+
     name: str
     urls: tuple[str, ...]
     checksum: str
@@ -20,6 +22,8 @@ class Download:
 
 @dataclass(frozen=True)
 class Dataset:
+    """A public data set's files and its size, from which a run is estimated before anything is downloaded."""
+
     files: tuple[Download, ...]  # the structures come first
     structures: int
     atoms: int
@@ -58,12 +62,16 @@ DATASETS = {
 
 
 def cache() -> Path:
+    """Return the folder for downloads: MOLMILL_CACHE, or else molmill's folder in the user's cache."""
     home = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "molmill"
     return Path(os.environ.get("MOLMILL_CACHE") or home).expanduser().absolute()
 
 
 def fetch(download: Download) -> Path:
-    """The cached file, downloaded first if it is missing or damaged. MOLMILL_MIRROR replaces the public servers."""
+    """Return the path of the cached file, downloading it first if it is missing or damaged.
+
+    If MOLMILL_MIRROR is set, that address replaces the public servers.
+    """
     import zipfile
 
     import pooch

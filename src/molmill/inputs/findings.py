@@ -1,4 +1,7 @@
-"""The decisions of reading: each field's unit, where the geometries come from, and what is left out."""
+"""What reading found out about an input, worded as the `Decision`s that the commands and the report show.
+
+They state each field's unit, where the geometries come from, and which records are left out.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,7 +17,11 @@ from molmill.units import MIXED
 
 
 def preparations(structures: Structures) -> Counter[str]:
-    """How many structures were built by each force field, lost a counter-ion or solvent, or were given hydrogens."""
+    """Count the structures that molmill built or changed while it read them.
+
+    The keys are each force field's name for built geometries, "parents" for structures that lost a counter-ion or
+    solvent, and "hydrogens" for those that were given hydrogens. Counts of zero are left out.
+    """
     built = are_built(structures)
     counts = Counter(structures.tags[FORCE_FIELD][built] if built.any() else ())
     for key, tag in ("parents", REMOVED), ("hydrogens", "hydrogens"):
@@ -23,7 +30,10 @@ def preparations(structures: Structures) -> Counter[str]:
 
 
 def geometry_decisions(counts: Mapping[str, int], structures: int, options: ReadOptions) -> list[Decision]:
-    """From the `preparations` of so many structures."""
+    """Say where the geometries come from, and whether salts were stripped or hydrogens added.
+
+    `counts` are the `preparations` of the input, and `structures` is the number of its structures.
+    """
     built = counts.get("MMFF94", 0) + counts.get("UFF", 0)
     if built:
         reason = "data.rebuild asks for it" if options.rebuild else "a SMILES has no coordinates"
@@ -42,11 +52,13 @@ def geometry_decisions(counts: Mapping[str, int], structures: int, options: Read
 
 
 def force_fields_in_words(counts: Mapping[str, int]) -> str:
+    """Say how many geometries MMFF94 and UFF each relaxed, from the counts that `preparations` gives."""
     words = f"MMFF94 relaxes {counts.get('MMFF94', 0):,}"
     return words + (f", and UFF the {counts['UFF']:,} for which it lacks a parameter" if counts.get("UFF") else "")
 
 
 def salt_decisions(parents: int) -> list[Decision]:
+    """Return the decision that so many salts and solvates gave their parent molecules, unless none did."""
     if not parents:
         return []
     choice = f"{parents:,} give their parent molecule; the tag {REMOVED} has the rest"
@@ -55,7 +67,10 @@ def salt_decisions(parents: int) -> list[Decision]:
 
 
 def unit_decisions(names: Iterable[str], units: Mapping[str, str], stated: Mapping[str, str]) -> list[Decision]:
-    """`units` are those of the values as they were read, and `stated` those of data.units."""
+    """Say which unit each named field has and why, with one decision for all fields that share an answer.
+
+    `units` are those of the values as they were read, and `stated` are those of data.units.
+    """
     alike: dict[tuple[str, str], list[str]] = {}
     for name in names:
         if units.get(name) == MIXED:
@@ -74,7 +89,7 @@ def unit_decisions(names: Iterable[str], units: Mapping[str, str], stated: Mappi
 
 
 def left_out_decision(rejections: Sequence[Rejection]) -> list[Decision]:
-    """One for the records that the study excludes, and one for the others."""
+    """Say how many records are left out: one decision for those that the study excludes, one for the rest."""
     decisions = []
     for wanted, key in (True, "data.exclude"), (False, "data.max_rejected, and the key that each cause names"):
         if own := [rejection for rejection in rejections if rejection.wanted == wanted]:

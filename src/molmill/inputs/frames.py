@@ -1,4 +1,8 @@
-"""From a path to frames, and from a frame to its record."""
+"""Stream a whole input as frames: list its files, split each by its format, and group the frames into batches.
+
+A frame is the unparsed text of one structure, and its type is in `molmill.formats.records`. `parse_frame` turns one
+into a `molmill.record.Record`, and `reading.py` goes on from there to checked structures.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from copy import deepcopy
@@ -23,7 +27,10 @@ SMALL_BYTES = 30e6
 
 
 def input_files(path: Path, options: ReadOptions = DEFAULTS) -> list[tuple[str, str]]:
-    """The files that reading `path` would open, as (name, path). Those of data.test come last, and only there."""
+    """Return the files that reading `path` would open, as (name, path).
+
+    Those of data.test come last, and only there.
+    """
     files, tested = _structure_files(path, options), test_files(options)
     if tested:
         only_tested = {Path(file).resolve() for _, file in tested}
@@ -34,7 +41,10 @@ def input_files(path: Path, options: ReadOptions = DEFAULTS) -> list[tuple[str, 
 
 
 def test_files(options: ReadOptions) -> list[tuple[str, str]]:
-    """A folder's name is kept in front of its files' names, which may be those of training files too."""
+    """Return the files of data.test, as (name, path).
+
+    A folder's name is kept in front of its files' names, which may be those of training files too.
+    """
     files = {}
     for path in options.test_paths:
         for name, file in _structure_files(path, options):
@@ -43,6 +53,8 @@ def test_files(options: ReadOptions) -> list[tuple[str, str]]:
 
 
 def _structure_files(path: Path, options: ReadOptions) -> list[tuple[str, str]]:
+    """Return the readable files behind a path. Tables count only if there are no structure files beside them."""
+
     def readable(name: str) -> bool:
         return bool(format_of(name, options)) or suffixes(name)[0] in ARCHIVES
 
@@ -61,7 +73,10 @@ def _is_table(name: str, options: ReadOptions) -> bool:
 
 
 def frames(path: Path, options: ReadOptions = DEFAULTS) -> Iterator[Numbered]:
-    """The records that the stride takes. What cannot be read is never stepped over."""
+    """Yield each frame of the input that the stride takes, with its 0-based position in the whole input.
+
+    A part that cannot be read gives a frame with the layout "unreadable", which the stride never skips.
+    """
     positions = count()
     tested = {file for _, file in test_files(options)}
     named = {str(given) for given in (path, *options.test_paths)}  # as opposed to found in a folder or by a glob
@@ -80,7 +95,7 @@ def frames(path: Path, options: ReadOptions = DEFAULTS) -> Iterator[Numbered]:
 
 
 def _without_predictions(found: Iterator[Frame]) -> Iterator[Frame]:
-    """A folder or a glob may hold what `predict` wrote there. Its values must not pass for labels."""
+    """Pass a file's frames on, unless `predict` wrote the file: its values must not be taken for labels."""
     for frame in found:
         if frame.record == 1 and MARK.search(frame.text):
             cause = "molmill wrote this file of predictions; to read it, name it alone or set data.accept=[predictions]"
@@ -90,6 +105,11 @@ def _without_predictions(found: Iterator[Frame]) -> Iterator[Frame]:
 
 
 def split_file(raw: IO[bytes], name: str, options: ReadOptions = DEFAULTS) -> Iterator[Frame]:
+    """Yield the frames of one open file, which may be compressed or an archive.
+
+    Where a file or a member cannot be split any further, its last frame is "unreadable" and holds the cause.
+    """
+
     def wanted(member: str) -> bool:
         return bool(format_of(member, options)) and (bool(options.smiles) or not _is_table(member, options))
 
@@ -108,7 +128,10 @@ def split_file(raw: IO[bytes], name: str, options: ReadOptions = DEFAULTS) -> It
 
 
 def parse_frame(frame: Frame, options: ReadOptions) -> tuple[Record, str]:
-    """The record, and the cause if it is unusable. A file's first record is called after the file, if not otherwise."""
+    """Parse a frame. Return its record, and the cause if it is unusable or else an empty string.
+
+    A file's first record is named after the file if it has no name of its own.
+    """
     record = deepcopy(frame.known) if frame.known else Record()
     cause = ""
     try:
@@ -125,7 +148,10 @@ def parse_frame(frame: Frame, options: ReadOptions) -> tuple[Record, str]:
 
 
 def shard_atoms(index: int, most: int) -> int:
-    """The atoms in shard `index`. The first shards are small, so that a small input has work for several ranks."""
+    """Return how many atoms shard `index` should hold, which is `most` at the most.
+
+    The first shards are small, so that a small input has work for several ranks.
+    """
     return min(most, 4096 << min(index // 4, 30))
 
 
@@ -145,7 +171,7 @@ def in_batches(numbered: Iterable[Numbered], atoms: Callable[[int], int]) -> Ite
 
 
 def small_input(path: Path, options: ReadOptions) -> list[Numbered] | None:
-    """All the frames, if one process is through with them sooner than several ranks."""
+    """Return all the frames if one process would finish them sooner than several ranks, and otherwise None."""
     if sum(Path(file).stat().st_size for _, file in input_files(path, options)) > SMALL_BYTES:
         return None
     batches = list(islice(in_batches(frames(path, options), lambda _: SMALL_ATOMS), 2))
@@ -157,7 +183,10 @@ def small_input(path: Path, options: ReadOptions) -> list[Numbered] | None:
 
 
 def first_records(path: Path, options: ReadOptions, atoms: int = 200_000) -> Iterator[tuple[int, Record]]:
-    """The records that parse, with their positions but without labels or checks, until so many atoms are seen."""
+    """Yield the first records that parse, with their positions in the input, until about `atoms` atoms are seen.
+
+    They have no labels, and are not checked.
+    """
     for position, frame in frames(path, options):
         record, cause = parse_frame(frame, options)
         if not cause:

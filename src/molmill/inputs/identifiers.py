@@ -26,25 +26,31 @@ class Key(NamedTuple):
     any_case: bool = False
 
     def of_cell(self, cell: str) -> str:
+        """Return the text by which a cell of the column is matched with a structure."""
         text = _plain(cell if self.form == "whole" else _part_of_path(cell, self.form))
         return text.lower() if self.any_case else text
 
     def of_record(self, record: Record) -> str:
+        """Return the text by which a structure is matched with a cell.
+
+        It is empty if the structure has no such identifier.
+        """
         text = _plain(_identifier(record, self.identifier))
         return text.lower() if self.any_case else text
 
     @property
     def is_field(self) -> bool:
+        """Whether cells are compared with a field or tag of the structures, as opposed to a name or a path."""
         return self.identifier.startswith(FIELD)
 
     @property
     def compared_with(self) -> str:
-        """For a message, as in "the structures' files"."""
+        """What the cells are compared with, in words for a message, such as "the structures' files"."""
         return f"the structures' {_IN_WORDS.get(self.identifier, self.identifier)}"
 
 
 def source_file(record: Record) -> str:
-    """The file that a record was read from, with its folders inside the input."""
+    """Return the file that a record was read from, with its folders inside the input."""
     return record.tags[READ_FROM].rpartition(", record ")[0]
 
 
@@ -68,6 +74,6 @@ def _part_of_path(path: str, part: str) -> str:
 
 
 def _plain(name: str) -> str:
-    """Spreadsheets turn the name 007 into 7, and data frames turn 7 into 7.0."""
+    """Write a whole number in one way, because spreadsheets turn 007 into 7 and data frames turn 7 into 7.0."""
     digits = name.removesuffix(".0")
     return (digits.lstrip("0") or "0") if digits.isdecimal() else name

@@ -1,4 +1,4 @@
-"""How a table of labels knows the structures: by which of its columns, or by order.
+"""Decide how the rows of a table of labels are matched with the structures: by one of its columns, or by order.
 
 A column's values decide whether it is the key. Text that equals the structures' names proves it. Whole numbers can
 equal them by chance, as a row counter does, so they must prove more. If nothing is proved, reading stops.
@@ -27,13 +27,15 @@ _COUNTER_HEADERS = ("", "index", "idx", "level_0", "unnamed: 0", "row", "#", "x"
 
 
 class Join(NamedTuple):
+    """How a table's rows are matched with the structures, and the decision that explains it to the user."""
+
     key: Key | None  # None joins row i to record i
     decision: Decision
 
 
 @dataclass(frozen=True)
 class _Match:
-    """What one way of reading one column makes of the first structures."""
+    """A candidate key, with the rows that it finds for the sampled structures."""
 
     key: Key
     header: str
@@ -42,20 +44,25 @@ class _Match:
 
     @property
     def found(self) -> set[str]:
+        """The identifiers of the sampled structures that have a row."""
         return {name for name in self.names if name in self.rows}
 
     @property
     def is_numbering(self) -> bool:
+        """Whether all that it finds are whole numbers, which may match by chance."""
         return all(name.isdecimal() for name in self.found)
 
     def contradicts(self, rows: list[int | None]) -> bool:
-        """Whether it gives some structure another row than these do."""
+        """Tell whether it gives some sampled structure another row than `rows`, which has one for each."""
         pairs = zip(self.names, rows, strict=True)
         return any(row is not None and self.rows.get(name, row) != row for name, row in pairs)
 
 
 def choose_join(path: Path, options: ReadOptions) -> Join:
-    """The join that the options state or the data proves. `options` must take every record."""
+    """Return the join that the options state or the data proves, and raise `MolmillError` if there is none.
+
+    `options` must have a stride of 1, so that every record is seen.
+    """
     table = _Table.read(options)
     sample = dict(islice(first_records(path, options), SAMPLE))
     matches = _matches(table, list(sample.values()), any_case=False)
@@ -89,6 +96,8 @@ def choose_join(path: Path, options: ReadOptions) -> Join:
 
 @dataclass(frozen=True)
 class _Table:
+    """The columns of a table of labels that could name the structures."""
+
     name: str
     header: list[str]
     length: int  # rows
@@ -97,6 +106,7 @@ class _Table:
 
     @classmethod
     def read(cls, options: ReadOptions) -> "_Table":
+        """Read the table of data.labels. Keep the column that data.join names, or else all but measurements."""
         file = options.labels or ""
         rows = (cells for _, cells in table_rows(file))
         header = next(rows)
@@ -137,13 +147,13 @@ class _Table:
 
 
 def _are_measurements(cells: list[str]) -> bool:
-    """Names are text or whole numbers that are not negative."""
+    """Tell whether most cells are numbers and some are negative or fractional, which names never are."""
     values = [value for cell in cells if (value := as_number(cell)) is not None]
     return 2 * len(values) > sum(map(bool, cells)) and any(value < 0 or not value.is_integer() for value in values)
 
 
 def _matches(table: _Table, records: list[Record], any_case: bool) -> list[_Match]:
-    """Each way of reading each column that finds some of the records, the plainest way first."""
+    """Return each way of reading each column that finds some of the records, the plainest way first."""
     matches = []
     for column, cells in table.columns.items():
         header = table.header[column]
@@ -171,7 +181,7 @@ def _first_rows(key: Key, cells: list[str]) -> dict[str, int]:
 
 
 def _field_identifiers(records: list[Record], header: str, stated: bool) -> Iterator[str]:
-    """The records' own fields that differ from record to record, or that a column of names is called after."""
+    """Yield the records' fields that could be keys: those that differ in every record or share the column's name."""
     for name in dict.fromkeys(name for record in records for name in (*record.fields, *record.tags)):
         values = [record.fields.get(name, record.tags.get(name)) for record in records]
         is_namesake = name.lower() == header.lower() and (stated or header.lower() in _KEY_HEADERS)
@@ -180,14 +190,17 @@ def _field_identifiers(records: list[Record], header: str, stated: bool) -> Iter
 
 
 def _gaps_agree(match: _Match) -> bool:
-    """Numbers such as 3409, 15400 and 18517 prove a key: one more or one less would find far fewer rows."""
+    """Tell whether scattered numbers such as 3409 and 15400 prove a key: shifted by one, they find far fewer rows."""
     numbers = [int(name) for name in set(match.names) if name.isdecimal()]
     by_chance = max(sum(str(number + shift) in match.rows for number in numbers) for shift in (-1, 1))
     return len(match.found) - by_chance >= max(2, 3 * by_chance**0.5)
 
 
 def _numbering_agrees(match: _Match, table: _Table, path: Path, options: ReadOptions) -> bool:
-    """Whether a column of nearly consecutive numbers is the structures' own numbering, judged by all of both."""
+    """Tell whether a column of nearly consecutive numbers is the structures' own numbering.
+
+    This reads the whole input, because a sample cannot tell such a column from a counter of rows.
+    """
     header = match.header.lower()
     if match.key.is_field and match.key.identifier.lower() != FIELD + header:
         return False
@@ -206,6 +219,7 @@ def _numbering_agrees(match: _Match, table: _Table, path: Path, options: ReadOpt
 
 
 def _by_best_column(table: _Table, proved: list[_Match], sampled: int) -> Join:
+    """Join by the column that finds the most structures, unless one that is nearly as good contradicts it."""
     best = max(proved, key=lambda match: len(match.found))
     rows = [best.rows.get(name) for name in best.names]
     for rival in proved:
@@ -236,6 +250,7 @@ def _by_column(table: _Table, match: _Match, sampled: int, reason: str) -> Join:
 
 
 def _by_order(table: _Table, path: Path, options: ReadOptions) -> Join:
+    """Join row i to record i, if the counts agree and the study asks for it or no other join is conceivable."""
     cure = "if its rows are in the order of the structures, set data.join=order"
     if options.join != "order" and (possible := table.possible_keys()):
         raise MolmillError(

@@ -1,4 +1,7 @@
-"""A table of labels, and which of its rows belongs to which structure."""
+"""A table of labels, loaded so that each structure can be given the values in its row.
+
+`joining.py` decides which column names the structures.
+"""
 
 import math
 from array import array
@@ -26,7 +29,10 @@ FAULTS = {
 
 @dataclass
 class Labels:
-    """The whole table, as one number for each cell: an index of the size of the data's own fields."""
+    """The table of data.labels in memory, with the index that finds a structure's row.
+
+    A numeric cell is kept as one float, so the table takes about as much memory as the structures' own fields.
+    """
 
     file: str
     header: list[str]
@@ -42,7 +48,7 @@ class Labels:
 
     @classmethod
     def load(cls, path: Path, options: ReadOptions) -> "Labels | None":
-        """The table of the options, if they name one, checked against the input at `path`."""
+        """Read the table that the options name, and join it to the input at `path`. Without one, return None."""
         if not options.labels:
             return None
         join = choose_join(path, replace(options, stride=1))
@@ -76,7 +82,11 @@ class Labels:
         return [self.words.get(column, {}).get(row) or repr(values[row]) for column, values in self.numbers.items()]
 
     def attach(self, record: Record, position: int) -> None:
-        """Give a record its row's values, which replace fields of the same name, and the row's line as a tag."""
+        """Give a record its row's values, which replace fields of the same name, and the row's line as a tag.
+
+        `position` is the record's 0-based place in the input. Raises `RecordError` if the record has no row, has rows
+        that disagree, or has text where the column holds numbers.
+        """
         name = "" if self.key is None else self.key.of_record(record)
         if self.key and not (name and name in self.rows):
             raise RecordError(f'{self.file} has no row whose {self.join} is "{name}"')
@@ -100,9 +110,10 @@ class Labels:
                 record.state(key, f"{value:.15g}" if textual else value)
 
     def leftovers(self, taken: Iterable[int], whole: bool) -> list[tuple[int, str, str]]:
-        """The line, name and fault of each row to report, from the lines that structures have taken.
+        """Return the line, name and fault of each row that is not the row of exactly one structure.
 
-        Unless the `whole` input was read, a row without a structure is no fault.
+        `taken` are the lines that structures took their labels from, and the faults are the keys of `FAULTS`. Unless
+        the `whole` input was read, a row without a structure is no fault.
         """
         used = Counter(taken)
         lines = {name: self.lines[row] for name, row in self.rows.items()}
@@ -112,15 +123,17 @@ class Labels:
 
     @property
     def join(self) -> str:
+        """The join as a value of data.join: the header of the key column, or "order"."""
         return "order" if self.key is None else self.header[self.key.column]
 
 
 def lines_used(structures: Structures) -> list[int]:
+    """Return the line of the table from which each structure took its labels. It is empty without a table."""
     return [int(line) for line in structures.tags.get(LINE, ())]
 
 
 def leftover_notes(file: str, leftovers: list[tuple[int, str, str]]) -> list[str]:
-    """A sentence for each kind of fault."""
+    """Sum up `Labels.leftovers` for the user, in one sentence for each kind of fault."""
     notes = []
     for fault, count in Counter(fault for _, _, fault in leftovers).items():
         line, name, _ = next(row for row in leftovers if row[2] == fault)

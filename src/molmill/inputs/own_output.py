@@ -1,4 +1,4 @@
-"""How molmill knows the files that it wrote: those alone may be replaced, and none may pass for input."""
+"""Recognise the files that molmill wrote. Only those may be replaced, and none may be taken for input."""
 
 import csv
 import re
@@ -15,7 +15,7 @@ _START = 1 << 25  # characters in which a file's first record must show the mark
 
 
 def is_prediction(path: Path) -> bool:
-    """Whether `predict` wrote this file. A table to which its user has added a column is the user's."""
+    """Tell whether `predict` wrote this file. A table to which its user has added a column is the user's."""
     if path.suffix.lower() == ".parquet":
         from molmill.storage.shards import about_file
 

@@ -1,6 +1,8 @@
-"""Structures that are possible as numbers but would give a plausible wrong answer: drawings, bare skeletons, bohr.
+"""Plausibility checks, which reject structures that are possible but would silently give a wrong answer.
 
-A screen over the whole batch finds the few suspects, and each of those is then examined alone.
+They find 2D drawings, molecules without their hydrogens, and lengths that are not in Å. Each can be turned off with
+data.accept, unlike the checks in `validity.py`. A screen over the whole batch finds the few suspects, and each of those
+is then examined alone.
 """
 
 import math
@@ -29,15 +31,14 @@ _NON_METAL = np.isin(SYMBOLS, ["H", "B", "C", "N", "O", "F", "Si", "P", "S", "Cl
 _NOBLE = np.isin(SYMBOLS, ["He", "Ne", "Ar", "Kr", "Xe", "Rn"])
 _CONTACT_RADII = RADII.copy()
 _CONTACT_RADII[_NOBLE] = 1.40, 1.54, 1.88, 2.02, 2.16, 2.20  # van der Waals radii, in Å, as these atoms form no bonds
-_MIN_CARBON_VALENCE = {
-    1: 3.6,
-    2: 3.6,
-    3: 3.2,
-}  # a carbon's valence as its bonds' lengths tell it, by the number of its neighbours
+# The lowest valence that a carbon's bond lengths may add up to, by the number of its neighbours.
+_MIN_CARBON_VALENCE = {1: 3.6, 2: 3.6, 3: 3.2}
 _VALENCE = {6: 4, 7: 3, 8: 2}
 
 
 class FailedCheck(NamedTuple):
+    """The check that a structure failed, and the cause to tell the user."""
+
     check: str  # one of PLAUSIBILITY_CHECKS, or "impossible" for a validity check
     cause: str
 
@@ -45,7 +46,11 @@ class FailedCheck(NamedTuple):
 def find_implausible(
     structures: Structures, records: Sequence[Record], invalid: Collection[int], accepted: set[str]
 ) -> dict[int, FailedCheck]:
-    """By index in the batch, which was made of `records`. The `invalid` can only be found flat."""
+    """Return the first check that each implausible structure fails, by its index in the batch.
+
+    `records` are those that the batch was made of, and `accepted` names the checks to skip. The structures at the
+    indices `invalid` have failed a validity check, and are only checked for being drawings.
+    """
     if not len(structures):
         return {}
     starts, numbers, sizes = structures.offsets[:-1], structures.numbers, structures.sizes
@@ -86,7 +91,11 @@ def find_implausible(
 
 
 def _nearest_to_first_non_metal(structures: Structures) -> np.ndarray:
-    """For each structure, in covalent radii and without periodic images. Without such an atom, its first one serves."""
+    """Return the (structures,) distance from each one's first non-metal to its nearest atom.
+
+    It is a multiple of the sum of their covalent radii, and ignores periodic images. Without a non-metal, the first
+    atom serves.
+    """
     starts, sizes, atoms = structures.offsets[:-1], structures.sizes, len(structures.numbers)
     first = np.minimum.reduceat(np.where(_NON_METAL[structures.numbers], np.arange(atoms), atoms), starts)
     probes, radii = np.where(first < atoms, first, starts), RADII[structures.numbers]
@@ -97,13 +106,17 @@ def _nearest_to_first_non_metal(structures: Structures) -> np.ndarray:
 
 
 def _sample_atoms(among: np.ndarray) -> np.ndarray:
+    """Return the indices of at most SAMPLED_ATOMS atoms, spread evenly over those in the (atoms,) mask."""
     atoms = np.flatnonzero(among)
     step = max(1, math.ceil(len(atoms) / SAMPLED_ATOMS))
     return atoms[::step]
 
 
 def _distances_from(record: Record, atom: int) -> tuple[np.ndarray, np.ndarray]:
-    """The distance from one atom to the nearest image of each other, in Å and in covalent radii."""
+    """Return the (atoms,) distances from one atom to the nearest image of each other atom.
+
+    The first array is in Å, and the second in multiples of the sum of the two covalent radii.
+    """
     vectors = record.positions - record.positions[atom]
     distances = np.linalg.norm(vectors, axis=1)
     cell = np.reshape(record.cell, (3, 3))[record.pbc]
@@ -118,7 +131,10 @@ def _distances_from(record: Record, atom: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _wrong_length_unit(record: Record) -> str | None:
-    """Judged by the non-metals, whose bonds vary least, or else by the metals. Noble gases need have no neighbours."""
+    """Return the cause if the distances between neighbours show that the lengths are not in Å.
+
+    The non-metals decide, whose bonds vary least, or else the metals. Noble gases need have no neighbours.
+    """
     has_non_metals = _NON_METAL[record.numbers].any()
     longest = MAX_BOND_RATIO if has_non_metals else MAX_METALLIC_RATIO
     nearest = []
@@ -138,7 +154,7 @@ def _wrong_length_unit(record: Record) -> str | None:
 
 
 def _not_shown_to_be_angstrom(record: Record) -> str | None:
-    """Where nothing states the unit, the atoms must be as far apart as their elements' are in Å, and no denser."""
+    """Return the cause if a file states no unit, and in Å its atoms would be too close, far apart or dense."""
     radii = _CONTACT_RADII[record.numbers]
     probes = _sample_atoms(np.ones(len(radii), bool))
     nearest = np.array([(_distances_from(record, atom)[0] / (radii + radii[atom])).min() for atom in probes])
@@ -157,7 +173,10 @@ def _not_shown_to_be_angstrom(record: Record) -> str | None:
 
 
 def _flat_drawing(record: Record) -> str | None:
-    """A molecule in a coordinate plane may really be planar, so something else must show that it is a drawing."""
+    """Return the cause if a molecule that lies in a coordinate plane is a 2D drawing.
+
+    It may really be planar, so something else must show that it is drawn.
+    """
     if not np.ptp(record.positions, axis=0).any():
         sign = "all its atoms are at one point" if record.drawn or record.bonds is not None else None
     else:
@@ -170,6 +189,7 @@ def _flat_drawing(record: Record) -> str | None:
 
 
 def _signs_of_drawing(record: Record) -> str | None:
+    """Describe what gives a drawing away, if anything: a planar four-coordinate C or N, or bonds of one length."""
     numbers, pairs = record.numbers, []
     for atom in _sample_atoms(_NON_METAL[numbers]):
         ratios = _distances_from(record, atom)[1]
@@ -194,7 +214,11 @@ def _signs_of_drawing(record: Record) -> str | None:
 
 
 def _missing_hydrogens(record: Record) -> str | None:
-    """No carbon has a hydrogen, and atoms lack more bonds than the charge and the unpaired electrons account for."""
+    """Return the cause if a molecule's hydrogens were left out.
+
+    That is so if no carbon has a hydrogen, and atoms lack more bonds than the charge and the unpaired electrons account
+    for.
+    """
     numbers, mulliken = record.numbers, record.atom_fields.get("mulliken", np.zeros(1))
     if mulliken.any() and abs(mulliken.sum() - record.charge) < 1e-4:  # lost hydrogens would take their charges along
         return None
@@ -210,11 +234,8 @@ def _missing_hydrogens(record: Record) -> str | None:
             # Pauling's bond order: each 0.3 Å below a single bond's length multiplies it by e.
             valence = np.exp((distances[partners] / ratios[partners] - distances[partners]) / 0.3).sum()
             carbonyl = len(partners) == 1 and numbers[partners[0]] != 6 and valence > 2.3  # CO and isocyanides
-            if (
-                valence < _MIN_CARBON_VALENCE.get(len(partners), 0)
-                and _NON_METAL[numbers[partners]].all()
-                and not carbonyl
-            ):
+            lacks_bonds = valence < _MIN_CARBON_VALENCE.get(len(partners), 0)
+            if lacks_bonds and _NON_METAL[numbers[partners]].all() and not carbonyl:
                 lacking[int(atom)] = max(1, round(4 - valence))
         # Beside other hydrogens, one or two bare carbons are a carbene or an odd bond, not a convention. In a hot
         # fullerene, a few carbons' bonds are all long at once.
@@ -231,6 +252,7 @@ def _missing_hydrogens(record: Record) -> str | None:
 
 
 def _lacking_by_bonds(record: Record) -> dict[int, int]:
+    """Return how many bonds each C, N and O lacks by its stated bonds and formal charge, by 0-based atom."""
     assert record.bonds is not None and record.formal_charges is not None
     ends, orders = record.bonds[:, :2], np.where(record.bonds[:, 2] == AROMATIC, 1.5, record.bonds[:, 2])
     valences = np.bincount(ends.ravel(), np.repeat(orders, 2), len(record.numbers))

@@ -1,4 +1,8 @@
-"""From frames to checked structures, and `molmill.read`."""
+"""Turn frames into batches of checked structures, and read a whole input with `molmill.read`.
+
+Each frame is parsed and given its labels and units. Geometries are then built where there are none, and the validity
+and plausibility checks reject what cannot be used.
+"""
 
 import os
 import warnings
@@ -32,9 +36,10 @@ PEEK = 2000  # records that are looked through for a field before any work start
 def parse_frames(
     numbered: list[Numbered], options: ReadOptions = DEFAULTS, labels: Labels | None = None, compute: Compute = isolated
 ) -> tuple[Structures, list[Rejection]]:
-    """Parse, label, build and check frames. The structures are tagged with their source.
+    """Parse, label, build and check frames. Return the usable structures, and a rejection for each other frame.
 
-    `compute` runs the chemistry, for a caller that keeps its results.
+    The structures' ids are their positions in the input, and they are tagged with their source. `compute` runs the
+    chemistry, and a caller that keeps those results passes its own.
     """
     records: dict[int, Record] = {}  # these two by position in the input
     causes: dict[int, str] = {}
@@ -66,7 +71,10 @@ def parse_frames(
 
 
 def prepare(record: Record, position: int, options: ReadOptions, labels: Labels | None) -> str:
-    """Give a parsed record its labels, its fields' names and units, and lengths in Å. Returns any cause of failure."""
+    """Give a parsed record its labels, its fields' new names and units, and lengths in Å.
+
+    Returns the cause if its labels cannot be attached, and otherwise an empty string.
+    """
     if labels:
         try:
             labels.attach(record, position)
@@ -85,7 +93,10 @@ def prepare(record: Record, position: int, options: ReadOptions, labels: Labels 
 
 
 def check_stated_units(path: Path, options: ReadOptions, labels: Labels | None) -> None:
-    """data.units is for values that have no unit. If all have another one, the user expects what will not happen."""
+    """Raise `MolmillError` if data.units gives a unit to a field whose values all have another one.
+
+    That setting only applies to values without a unit, so the user would expect a conversion that does not happen.
+    """
     if not options.units:
         return
     unused = dict(options.units)  # the stated units that no value has taken yet
@@ -108,7 +119,10 @@ def check_stated_units(path: Path, options: ReadOptions, labels: Labels | None) 
 
 
 def _checked(records: dict[int, Record], options: ReadOptions) -> tuple[Structures, dict[int, FailedCheck]]:
-    """The records as a batch, and what is wrong with each, by position. A drawing's find_invalid are those of a drawing."""
+    """Return the records as a batch, and the check that each bad one fails, by its position in the input.
+
+    A drawing that is also invalid is reported as a drawing, since that is the cause.
+    """
     positions = list(records)
     structures = Structures.from_records(list(records.values()), positions)
     impossible = find_invalid(structures)

@@ -1,4 +1,4 @@
-"""Find the structure files behind a path."""
+"""Find the files behind a path that is a file, a folder or a glob. `molmill.formats.streams` opens them."""
 
 import fnmatch
 import glob
@@ -11,7 +11,10 @@ from molmill.inputs.own_output import RESULTS
 
 
 def find_files(path: Path, wanted: Wanted) -> list[tuple[str, str]]:
-    """The files of a file, folder or glob, as (name, path), in natural order: 2 comes before 10."""
+    """Return the files of a file, folder or glob, as (name, path), in natural order: 2 comes before 10.
+
+    In a folder or a glob, the names that `wanted` refuses, hidden files and molmill's own results are passed over.
+    """
     if path.is_file():
         return [(path.name, str(path))]
     if path.is_dir():

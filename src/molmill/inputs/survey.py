@@ -1,4 +1,7 @@
-"""What an input holds, and what reading it would leave out. It streams, so its memory is that of one batch."""
+"""Summarise an input without training on it: what it holds, and what reading it would leave out.
+
+Commands such as `inspect` and `init` show the summary. The input is streamed, so the memory is that of one batch.
+"""
 
 import re
 from collections import Counter
@@ -24,6 +27,8 @@ MAX_PROBLEMS = 20  # kinds; further ones are counted with the last
 
 @dataclass
 class Property:
+    """A numeric field of the input: whether structures or atoms have it, its unit, and its values' count and range."""
+
     per: str  # structure or atom
     unit: str | None = None
     count: int = 0
@@ -33,7 +38,7 @@ class Property:
 
 @dataclass
 class Problem:
-    """The first of the records that are left out for one kind of cause."""
+    """One kind of cause for leaving records out: its first example, and how many records have it."""
 
     source: str
     cause: str
@@ -42,7 +47,10 @@ class Problem:
 
 @dataclass
 class Survey:
-    """All but `usable` count the structures that a check merely doubts too, so that they describe the file."""
+    """The running totals of what an input holds.
+
+    All counts but `usable` include the structures that fail only a plausibility check, so that they describe the file.
+    """
 
     records: int = 0
     structures: int = 0
@@ -66,6 +74,7 @@ class Survey:
     whole: bool = True  # whether the input was read to its end
 
     def add(self, structures: Structures) -> None:
+        """Add a batch's sizes, elements, fields and tags to the totals."""
         self.structures += len(structures)
         self.atoms += len(structures.numbers)
         self.largest = max(self.largest, int(structures.sizes.max(initial=0)))
@@ -89,6 +98,7 @@ class Survey:
                         seen.maximum = max(seen.maximum, values.max())
 
     def reject(self, rejection: Rejection) -> None:
+        """Count a rejected record with those whose causes differ only in numbers, quoted names and elements."""
         kind = re.sub(r"""[-+]?\d[\d.,]*|'[^']*'|"[^"]*"|\([^)]*\)|\b[A-Z][a-z]?\b""", "", rejection.cause)
         if kind not in self.problems and len(self.problems) == MAX_PROBLEMS:
             kind = next(reversed(self.problems))
@@ -96,11 +106,15 @@ class Survey:
 
     @property
     def commonest_problems(self) -> list[Problem]:
+        """The kinds of problem, starting with the one that affects the most records."""
         return sorted(self.problems.values(), key=lambda problem: -problem.records)
 
 
 def survey(path: Path, options: ReadOptions, enough_atoms: float = np.inf) -> Survey:
-    """Read the input, or its start. Geometries are not built, so a SMILES that cannot be embedded goes unnoticed."""
+    """Read the input, or about its first `enough_atoms` atoms, and return the summary.
+
+    Geometries are not built, so a SMILES that cannot be embedded goes unnoticed.
+    """
     found = Survey()
     labels = Labels.load(path, options)
     lines: list[int] = []  # those of the table that structures took their labels from

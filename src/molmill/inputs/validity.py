@@ -1,4 +1,8 @@
-"""Structures that parse but cannot be right. Only numpy is used, so that reading starts quickly."""
+"""Validity checks, which reject structures that parse but are physically impossible.
+
+They find coordinates that are not finite, atoms on top of each other, and flat or overfull cells. No option turns them
+off, unlike the checks in `plausibility.py`. Only numpy is used, so that reading starts quickly.
+"""
 
 import numpy as np
 
@@ -12,7 +16,7 @@ _HASH_FACTORS = np.array([0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 0x165667B19E37
 
 
 def find_invalid(structures: Structures) -> dict[int, str]:
-    """The cause for each unusable structure, by its index in the batch."""
+    """Return the cause for each impossible structure, by its index in the batch."""
     causes = _invalid_cells(structures) | _invalid_numbers(structures)
     remaining = np.setdiff1d(np.arange(len(structures)), list(causes)) if causes else range(len(structures))
     coincident = _coincident(structures.without(causes))
@@ -43,7 +47,10 @@ def _invalid_numbers(structures: Structures) -> dict[int, str]:
 
 
 def reciprocal_cells(structures: Structures) -> np.ndarray:
-    """(structures, 3, 3): positions times this are fractions of the periodic cell vectors, and 0 for other axes."""
+    """Return the (structures, 3, 3) inverse cells, in 1/Å.
+
+    A position times its structure's matrix gives fractions of the periodic cell vectors, and 0 along other axes.
+    """
     periodic, inverse = structures.periodic, np.zeros((len(structures), 3, 3))
     cells = np.where(structures.pbc[:, :, None] & (np.abs(structures.cells) < MAX_COORDINATE), structures.cells, 0)
     if periodic.any():
@@ -52,6 +59,7 @@ def reciprocal_cells(structures: Structures) -> np.ndarray:
 
 
 def _invalid_cells(structures: Structures) -> dict[int, str]:
+    """Return the cause for each periodic structure whose cell is missing, flat or too small, by its index."""
     rows = np.flatnonzero(structures.periodic)
     if not len(rows):
         return {}
@@ -67,10 +75,11 @@ def _invalid_cells(structures: Structures) -> dict[int, str]:
 
 
 def _coincident(structures: Structures) -> dict[int, str]:
-    """Find atoms within MIN_DISTANCE of each other, in linear time but for a sort.
+    """Return the cause for each structure with two atoms within MIN_DISTANCE, in linear time but for a sort.
 
-    Four grids of cubes with sides of 4 MIN_DISTANCE are shifted by MIN_DISTANCE along the diagonal. Each axis can part two such
-    atoms in only one of them, so the two share a cube in at least one.
+    Four grids of cubes with sides of 4 MIN_DISTANCE are shifted by MIN_DISTANCE along the diagonal. Each axis can part
+    two such atoms in only one of the grids, so the two share a cube in at least one. The tests compare the result with
+    ASE's neighbour list.
     """
     atoms, positions = _with_images(structures)
     if len(atoms) <= _FEW_ATOMS:
@@ -113,7 +122,10 @@ def _coincident(structures: Structures) -> dict[int, str]:
 
 
 def _with_images(structures: Structures) -> tuple[np.ndarray, np.ndarray]:
-    """Atoms wrapped into their cells, with an image of each that is near a low face: which atom, and where."""
+    """Wrap the atoms into their cells, and add a periodic image of each that is near a cell's lower face.
+
+    Returns the (points,) index of the atom that each point is or mirrors, and the (points, 3) positions in Å.
+    """
     atoms, positions = np.arange(len(structures.numbers)), structures.positions
     if not structures.pbc.any():
         return atoms, positions
@@ -132,6 +144,6 @@ def _with_images(structures: Structures) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _transformed(vectors: np.ndarray, matrices: np.ndarray, structures: Structures) -> np.ndarray:
-    """Each atom's vector times its structure's matrix."""
+    """Multiply each of the (atoms, 3) vectors by its structure's one of the (structures, 3, 3) matrices."""
     ends = structures.offsets.tolist()
     return np.concatenate([vectors[ends[index] : ends[index + 1]] @ matrix for index, matrix in enumerate(matrices)])
