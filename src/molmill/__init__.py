@@ -35,7 +35,7 @@ _HOMES = {
     "Structures": "structures",
     "coulomb_matrix": "descriptors.coulomb",
     "load_model": "models.model",
-    "read": "formats.reading",
+    "read": "inputs.reading",
     "steinhardt": "descriptors.steinhardt",
     "steinhardt_names": "descriptors.fingerprints",
 }
