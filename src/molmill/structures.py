@@ -141,7 +141,7 @@ class Structures:
     @property
     def sizes(self) -> np.ndarray:
         """The number of atoms in each structure."""
-        return self.offsets[1:] - self.offsets[:-1]
+        return np.diff(self.offsets)
 
     @property
     def periodic(self) -> np.ndarray:
@@ -236,10 +236,10 @@ class Structures:
 def as_structures(structures: StructuresLike) -> Structures:
     """Accept what the Python interface accepts, and refuse atoms that no method can place."""
     batch = structures if isinstance(structures, Structures) else Structures.from_ase(structures)
-    if np.count_nonzero(np.isfinite(batch.positions)) < batch.positions.size:
+    if not np.isfinite(batch.positions).all():
         atom = np.flatnonzero(~np.isfinite(batch.positions).all(axis=1))[0]
         raise MolmillError(f"{batch.describe(batch.owners[atom])}: a coordinate is not a finite number")
-    if np.count_nonzero(batch.numbers) < len(batch.numbers):
+    if not batch.numbers.all():
         raise MolmillError(f"{batch.describe(batch.owners[batch.numbers.argmin()])}: an atom has no element")
     return batch
 

@@ -41,7 +41,7 @@ def coulomb_matrix(
         raise MolmillError(f'no Coulomb matrix of form "{form}" (the forms are {", ".join(FORMS)})')
     batch = as_structures(structures)
     if size is None:
-        size = min(max(batch.sizes.tolist(), default=0) or 1, MAX_SIZE)
+        size = min(int(batch.sizes.max(initial=1)), MAX_SIZE)
     for index, cause in refusals(batch, size).items():
         raise MolmillError(f"{batch.describe(index)}: {cause}")
     if form == "eigenvalues":
