@@ -1,7 +1,13 @@
-"""Twelve float64 or sixteen float32 values that numba keeps in vector registers.
+"""Short vectors for numba kernels, and molmill's one seam to the low-level API of numba and llvmlite.
 
-numba vectorises only long loops. Our kernels have short ones, of known width, so they name their vectors. LLVM maps
-them to whatever registers the processor has. In arithmetic, a number stands for itself in every lane.
+A `Lanes` value is twelve float64 or sixteen float32 numbers that stay in vector registers. numba vectorises only long
+loops, and our kernels have short ones of known width, so they name their vectors. LLVM maps them to whatever registers
+the processor has. The operators +, -, * and / work lane by lane, and a plain number stands for itself in every lane.
+The operations work only inside a kernel, and none of them checks an array's bounds.
+
+No other module may import llvmlite, or numba's code generation and internals. What a kernel needs from there is defined
+or passed on here, so that a new release of either breaks this module alone. tests/test_lanes.py compares each operation
+with numpy.
 """
 
 import operator
@@ -11,11 +17,16 @@ from typing import Any
 from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
+from numba.cpython.unsafe import numbers as unsafe_numbers
 from numba.extending import models, overload, register_model
 
 intrinsic: Any = extending.intrinsic  # its callers leave out the first argument, which its annotation does not know
 
-DOUBLES, SINGLES = 12, 16
+# Counts the zero bits below an integer's lowest set bit in one instruction. numba has it only in a private module.
+trailing_zeros = unsafe_numbers.trailing_zeros
+
+DOUBLES = 12  # the lanes of float64
+SINGLES = 16  # the lanes of float32
 _SINGLE_QUAD = ir.VectorType(ir.FloatType(), 4)
 _LAYOUTS = {
     types.float64: ir.ArrayType(ir.VectorType(ir.DoubleType(), 4), DOUBLES // 4),  # LLVM breaks twelve into scalars
@@ -24,6 +35,8 @@ _LAYOUTS = {
 
 
 class Lanes(types.Type):
+    """The numba type of DOUBLES float64 or SINGLES float32 numbers that are worked on together."""
+
     def __init__(self, dtype: Any) -> None:
         self.dtype = dtype
         super().__init__(f"Lanes({dtype})")
@@ -46,16 +59,19 @@ def _addresses(context: Any, builder: Any, signature: Any, arguments: Any, vecto
     return [builder.gep(first, [cgutils.intp_t(index)]) for index in range(count)]
 
 
-def _call(builder: Any, name: str, returns: Any, *arguments: Any) -> Any:
+def _call_llvm(builder: Any, name: str, returns: Any, *arguments: Any) -> Any:
     signature = ir.FunctionType(returns, [argument.type for argument in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
 
 
 def _roots(builder: Any, vector: Any) -> Any:
-    return _call(builder, f"llvm.sqrt.v{vector.type.count}{vector.type.element.intrinsic_name}", vector.type, vector)
+    return _call_llvm(
+        builder, f"llvm.sqrt.v{vector.type.count}{vector.type.element.intrinsic_name}", vector.type, vector
+    )
 
 
 def _as_lanes(context: Any, builder: Any, value: Any, kind: Any, lanes: Lanes) -> Any:
+    """Emit code that repeats a number of numba type `kind` in every lane. Lanes are passed through as they are."""
     if kind == lanes:
         return value
     layout = _LAYOUTS[lanes.dtype]
@@ -67,7 +83,7 @@ def _as_lanes(context: Any, builder: Any, value: Any, kind: Any, lanes: Lanes) -
 
 @intrinsic
 def load(_: Any, array: Any, start: Any) -> Any:
-    """The values of a contiguous array from flat index `start` on."""
+    """Read one value into each lane from a contiguous array, from flat index `start` on."""
     layout = _LAYOUTS[array.dtype]
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -79,7 +95,7 @@ def load(_: Any, array: Any, start: Any) -> Any:
 
 @intrinsic
 def element(_: Any, array: Any, index: Any) -> Any:
-    """One value of a contiguous array, by flat index, in every lane."""
+    """Read one value of a contiguous array, by flat index, into every lane."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         number = _LAYOUTS[array.dtype].element.element
@@ -89,7 +105,9 @@ def element(_: Any, array: Any, index: Any) -> Any:
     return Lanes(array.dtype)(array, types.intp), generate
 
 
-def _storing(adds: bool) -> Any:
+def _store_operation(adds: bool) -> Any:
+    """Make the operation that writes lanes to a contiguous array, or with `adds` adds them to it."""
+
     @intrinsic
     def write(_: Any, array: Any, start: Any, values: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -105,18 +123,25 @@ def _storing(adds: bool) -> Any:
     return write
 
 
-store, add_to = _storing(False), _storing(True)
+store = _store_operation(adds=False)  # store(array, start, values) overwrites the array from flat index `start` on
+add_to = _store_operation(adds=True)  # add_to(array, start, values) adds to what is there
 
 
 @intrinsic
 def store_roots(_: Any, array: Any, start: Any, squares: Any, scales: Any) -> Any:
-    """Store sqrt(squares) and then sqrt(squares) * scales in a float32 array. Single-precision roots cost less."""
+    """Store sqrt(squares) and then sqrt(squares) * scales in a float32 array, from flat index `start` on.
+
+    Both arguments are float64 lanes, so 2 * DOUBLES values are written. They are rounded to float32 first, because
+    single-precision roots cost less.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        squared, factors = ([builder.fptrunc(q, _SINGLE_QUAD) for q in _vectors(builder, a)] for a in arguments[2:])
+        squared = [builder.fptrunc(quad, _SINGLE_QUAD) for quad in _vectors(builder, arguments[2])]
+        factors = [builder.fptrunc(quad, _SINGLE_QUAD) for quad in _vectors(builder, arguments[3])]
         roots = [_roots(builder, quad) for quad in squared]
         addresses = _addresses(context, builder, signature, arguments, _SINGLE_QUAD, 2 * len(roots))
-        for quad, address in zip([*roots, *map(builder.fmul, roots, factors)], addresses, strict=True):
+        scaled = [builder.fmul(quad, factor) for quad, factor in zip(roots, factors, strict=True)]
+        for quad, address in zip(roots + scaled, addresses, strict=True):
             builder.store(quad, address, align=4)
 
     return types.void(array, types.intp, squares, scales), generate
@@ -124,6 +149,8 @@ def store_roots(_: Any, array: Any, start: Any, squares: Any, scales: Any) -> An
 
 @intrinsic
 def root(_: Any, values: Any) -> Any:
+    """Take the square root of each lane."""
+
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return cgutils.pack_array(builder, [_roots(builder, vector) for vector in _vectors(builder, arguments[0])])
 
@@ -132,7 +159,7 @@ def root(_: Any, values: Any) -> Any:
 
 @intrinsic
 def total(_: Any, values: Any) -> Any:
-    """The sum over the lanes."""
+    """Add up the lanes to one number."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         vector = reduce(builder.fadd, _vectors(builder, arguments[0]))
@@ -144,7 +171,7 @@ def total(_: Any, values: Any) -> Any:
 
 @intrinsic
 def splat(_: Any, value: Any) -> Any:
-    """One value in every lane."""
+    """Repeat one float32 or float64 number in every lane."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return _as_lanes(context, builder, arguments[0], value, signature.return_type)
@@ -154,22 +181,29 @@ def splat(_: Any, value: Any) -> Any:
 
 @intrinsic
 def any_below(_: Any, values: Any, limit: Any) -> Any:
+    """Tell whether any lane of `values` is less than the same lane of `limit`. Both must be float64 lanes."""
+
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        below = map(partial(builder.fcmp_ordered, "<"), *(_vectors(builder, lanes) for lanes in arguments))
-        return _call(builder, "llvm.vector.reduce.or.v4i1", cgutils.bool_t, reduce(builder.or_, below))
+        pairs = zip(_vectors(builder, arguments[0]), _vectors(builder, arguments[1]), strict=True)
+        below = [builder.fcmp_ordered("<", value, bound) for value, bound in pairs]
+        return _call_llvm(builder, "llvm.vector.reduce.or.v4i1", cgutils.bool_t, reduce(builder.or_, below))
 
     return types.boolean(values, limit), generate
 
 
-def _define(operations: tuple[Any, Any], instruction: str) -> None:
+def _overload_arithmetic(operations: tuple[Any, Any], instruction: str) -> None:
+    """Teach numba an operator and its in-place form for lanes, as one LLVM instruction on each vector."""
+
     @intrinsic
     def apply(_: Any, left: Any, right: Any) -> Any:
         lanes = left if isinstance(left, Lanes) else right
 
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
             emit = partial(getattr(builder, instruction), flags=["contract"])
-            sides = (_as_lanes(context, builder, *side, lanes) for side in zip(arguments, signature.args, strict=True))
-            return cgutils.pack_array(builder, list(map(emit, *(_vectors(builder, side) for side in sides))))
+            left_lanes = _as_lanes(context, builder, arguments[0], signature.args[0], lanes)
+            right_lanes = _as_lanes(context, builder, arguments[1], signature.args[1], lanes)
+            pairs = zip(_vectors(builder, left_lanes), _vectors(builder, right_lanes), strict=True)
+            return cgutils.pack_array(builder, [emit(first, second) for first, second in pairs])
 
         return lanes(left, right), generate
 
@@ -180,7 +214,7 @@ def _define(operations: tuple[Any, Any], instruction: str) -> None:
         overload(operation)(resolve)
 
 
-_define((operator.add, operator.iadd), "fadd")
-_define((operator.sub, operator.isub), "fsub")
-_define((operator.mul, operator.imul), "fmul")
-_define((operator.truediv, operator.itruediv), "fdiv")
+_overload_arithmetic((operator.add, operator.iadd), "fadd")
+_overload_arithmetic((operator.sub, operator.isub), "fsub")
+_overload_arithmetic((operator.mul, operator.imul), "fmul")
+_overload_arithmetic((operator.truediv, operator.itruediv), "fdiv")

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from molmill.kernels import kernel
+from molmill.lanes import trailing_zeros
 
 BINS = 256
 SPLIT_ROWS = 2048  # a larger node chooses its split from a random sample of about this many rows
