@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 
 class Decision(NamedTuple):
+    """One choice that molmill made for its user, with the evidence and the study's key that overrides it."""
+
     topic: str  # what was decided, such as "labels" or "pooling of U0"
     choice: str
     evidence: str
@@ -19,5 +21,5 @@ class Decision(NamedTuple):
 
 
 def distinct(rows: Iterable[Iterable[str]]) -> list[Decision]:
-    """Decisions from their stored rows, in order and each once: several models often decide the same."""
+    """Read decisions from their stored rows, in order and each once, as several models often decide the same."""
     return list(dict.fromkeys(Decision(*row) for row in rows))

@@ -1,4 +1,7 @@
-"""The elements. Kept apart from ASE, whose import is too slow for a dry run or a rank's start."""
+"""Element symbols and covalent radii, by atomic number.
+
+They are kept apart from ASE, whose import is too slow for a dry run or for the start of an MPI rank.
+"""
 
 import numpy as np
 

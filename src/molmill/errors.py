@@ -13,6 +13,7 @@ class InterruptionError(Exception):
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
+    """Write the end of an error message about an unknown word: the closest known one, or else all the choices."""
     spellings = {name.lower(): name for name in known}
     if close := difflib.get_close_matches(word.lower(), spellings, 1, 0.7):
         return f'; did you mean "{spellings[close[0]]}"?'

@@ -28,6 +28,11 @@ class RecordError(MolmillError):
 
 @dataclass(slots=True)
 class Record:
+    """One molecule or periodic structure with its properties, which a reader fills in step by step.
+
+    Its attributes are those of `Structures`, which joins many records into a batch. Lengths are in Å and charges in e.
+    """
+
     numbers: np.ndarray = field(default_factory=lambda: _NO_NUMBERS)
     positions: np.ndarray = field(default_factory=lambda: _NO_POSITIONS)  # (atoms, 3), Å
     name: str = ""
@@ -47,8 +52,13 @@ class Record:
     unitless: bool = False  # neither its format nor its file says that lengths are in Å
 
     def state(self, key: str, value: float | str) -> None:
-        """Take a value that the input gives for the whole structure."""
-        if (lower := key.lower()) not in STATE_KEYS:
+        """Store a value that the input gives for the whole structure.
+
+        A key of STATE_KEYS, in any case, sets the name, the charge or the multiplicity. Under any other key, a number
+        becomes a field and a text becomes a tag.
+        """
+        lower = key.lower()
+        if lower not in STATE_KEYS:
             if isinstance(value, str):
                 self.tags[key] = value
             else:
@@ -65,12 +75,15 @@ class Record:
             raise RecordError(f"its {key} is {value:g}, where 1 is a singlet, 2 a doublet and so on")
 
     def charge_from(self, partial: np.ndarray) -> None:
-        """Take the total charge from partial charges, if they add up to a whole number."""
-        if np.abs(partial).max(initial=0) < 100 and abs((total := float(partial.sum())) - round(total)) < 0.1:
-            self.charge = float(round(total))
+        """Set the total charge from (atoms,) partial charges in e, if their sum is within 0.1 of a whole number."""
+        if np.abs(partial).max(initial=0) < 100:
+            total = float(partial.sum())
+            if abs(total - round(total)) < 0.1:
+                self.charge = float(round(total))
 
     @classmethod
     def from_ase(cls, atoms: Atoms) -> Record:
+        """Convert an `ase.Atoms`. Numbers in `info`, `arrays` and a calculator's current results become fields."""
         numbers = np.where((atoms.numbers > 0) & (atoms.numbers <= 118), atoms.numbers, 0).astype(np.uint8)
         record = cls(numbers, atoms.positions.copy(), cell=atoms.cell.array.flatten(), pbc=atoms.pbc.copy())
         if "initial_charges" in atoms.arrays:  # ASE's own way to state a total charge
@@ -88,10 +101,11 @@ class Record:
             elif values.dtype.kind in "fiu":
                 record.atom_fields[name] = values.ravel().astype(np.float64)
         for name, value in {**atoms.info, **whole}.items():
-            record._take(str(name), value)
+            record._take_ase_value(str(name), value)
         return record
 
-    def _take(self, name: str, value: Any) -> None:
+    def _take_ase_value(self, name: str, value: Any) -> None:
+        """Store one value from ASE if it is a text or a single number. Of an array, only the name is noted."""
         if isinstance(value, str):
             self.state(name, value)
             return
@@ -107,6 +121,7 @@ class Record:
             self.vectors += (name,)
 
     def to_ase(self) -> Atoms:
+        """Convert to an `ase.Atoms`, with the fields, tags and charge in `info` and the atom fields in `arrays`."""
         from ase import Atoms
 
         atoms = Atoms(self.numbers, self.positions, cell=np.reshape(self.cell, (3, 3)), pbc=self.pbc)

@@ -1,4 +1,4 @@
-"""The one currency of molmill: a ragged batch of structures."""
+"""`Structures`, the batch of molecules or crystals that every reader, descriptor and model exchanges."""
 
 from __future__ import annotations
 
@@ -24,9 +24,11 @@ PER_ATOM = ("numbers", "positions", "formal_charges")
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Structures:
-    """Structures with their atoms laid end to end: structure i owns atoms `offsets[i]:offsets[i + 1]`.
+    """A batch of molecules or periodic structures of any sizes, with their properties.
 
-    Lengths are in Å and charges in e. A missing value of a field is NaN.
+    The atoms are laid end to end: structure i owns atoms `offsets[i]:offsets[i + 1]`. A field is a named number for
+    each structure or atom, such as an energy, and a tag is a named text for each structure. Lengths are in Å and
+    charges in e. A missing value of a field is NaN.
     """
 
     offsets: np.ndarray  # (structures + 1,) int64
@@ -48,7 +50,10 @@ class Structures:
 
     @classmethod
     def from_arrays(cls, sizes: Any, numbers: Any, positions: Any, **given: Any) -> Structures:
-        """Build a batch from atom counts and flat arrays. What is not given is neutral, unnamed and not periodic."""
+        """Build a batch from (structures,) atom counts, (atoms,) atomic numbers and (atoms, 3) positions in Å.
+
+        Any other attribute can be given by name. By default the structures are neutral, unnamed and not periodic.
+        """
         count = len(sizes)
         return cls(
             offsets=np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)]),
@@ -67,8 +72,11 @@ class Structures:
 
     @classmethod
     def from_records(cls, records: Sequence[Record], ids: Sequence[int] | None = None) -> Structures:
+        """Join single records into a batch. Their `ids` count from 0 unless they are given."""
         sizes = [len(record.numbers) for record in records]
-        formal = [{} if record.formal_charges is None else {"": record.formal_charges} for record in records]
+        # A record without formal charges has none in its mapping, so that stacking gives its atoms 0.
+        stated = [{} if record.formal_charges is None else {"formal": record.formal_charges} for record in records]
+        formal_charges = stack_columns(stated, sizes, 0).get("formal", np.zeros(sum(sizes)))
         return cls.from_arrays(
             sizes,
             np.concatenate([np.empty(0, np.uint8), *(record.numbers for record in records)]),
@@ -80,7 +88,7 @@ class Structures:
             cells=[record.cell for record in records],
             pbc=[record.pbc for record in records],
             bonds=[record.bonds for record in records],
-            formal_charges=stack_columns(formal, sizes, 0).get("", np.zeros(sum(sizes))),
+            formal_charges=formal_charges,
             fields=stack_values([record.fields for record in records], np.nan),
             atom_fields=stack_columns([record.atom_fields for record in records], sizes, np.nan),
             tags=stack_values([record.tags for record in records], ""),
@@ -89,23 +97,24 @@ class Structures:
         )
 
     def records(self) -> Iterator[Record]:
-        """Each structure alone, with the fields and tags that it has a value for."""
+        """Yield each structure as a `Record`, with the fields and tags that it has a value for."""
         for index, (first, last) in enumerate(pairwise(self.offsets.tolist())):
+            fields = {name: float(values[index]) for name, values in self.fields.items() if not np.isnan(values[index])}
             yield Record(
-                self.numbers[first:last],
-                self.positions[first:last],
-                self.names[index],
-                float(self.charges[index]),
-                int(self.multiplicities[index]),
-                self.cells[index].ravel(),
-                self.pbc[index],
-                self.bonds[index],
-                self.formal_charges[first:last],
-                {name: float(values[index]) for name, values in self.fields.items() if not np.isnan(values[index])},
-                {name: values[first:last] for name, values in self.atom_fields.items()},
-                {name: values[index] for name, values in self.tags.items() if values[index]},
-                dict(self.units),
-                tuple(sorted(self.vectors)),
+                numbers=self.numbers[first:last],
+                positions=self.positions[first:last],
+                name=self.names[index],
+                charge=float(self.charges[index]),
+                multiplicity=int(self.multiplicities[index]),
+                cell=self.cells[index].ravel(),
+                pbc=self.pbc[index],
+                bonds=self.bonds[index],
+                formal_charges=self.formal_charges[first:last],
+                fields=fields,
+                atom_fields={name: values[first:last] for name, values in self.atom_fields.items()},
+                tags={name: values[index] for name, values in self.tags.items() if values[index]},
+                units=dict(self.units),
+                vectors=tuple(sorted(self.vectors)),
             )
 
     @classmethod
@@ -128,11 +137,12 @@ class Structures:
         if not batches:
             return cls.from_arrays([], [], [])
         counts = [len(batch) for batch in batches]
+        atom_counts = [len(batch.numbers) for batch in batches]
         return cls.from_arrays(
             np.concatenate([batch.sizes for batch in batches]),
             **{name: np.concatenate([getattr(batch, name) for batch in batches]) for name in PER_STRUCTURE + PER_ATOM},
             fields=stack_columns([batch.fields for batch in batches], counts, np.nan),
-            atom_fields=stack_columns([b.atom_fields for b in batches], [len(b.numbers) for b in batches], np.nan),
+            atom_fields=stack_columns([batch.atom_fields for batch in batches], atom_counts, np.nan),
             tags=stack_columns([batch.tags for batch in batches], counts, ""),
             units=common_units((batch.units, batch.valued_fields) for batch in batches),
             vectors=frozenset(name for batch in batches for name in batch.vectors),
@@ -140,53 +150,67 @@ class Structures:
 
     @property
     def sizes(self) -> np.ndarray:
-        """The number of atoms in each structure."""
+        """The (structures,) number of atoms in each structure."""
         return np.diff(self.offsets)
 
     @property
     def periodic(self) -> np.ndarray:
-        """Whether each structure repeats in any direction."""
+        """A (structures,) mask of those that repeat in at least one direction."""
         return np.asarray(self.pbc.any(axis=1))
 
     @property
     def owners(self) -> np.ndarray:
-        """For each atom, the index of its structure in this batch."""
+        """An (atoms,) array that gives the index in this batch of each atom's structure."""
         return np.arange(len(self)).repeat(self.sizes)
 
     @property
     def atom_indices(self) -> np.ndarray:
-        """For each atom, its 0-based position in its structure."""
+        """An (atoms,) array that gives each atom's 0-based position in its own structure."""
         return np.arange(len(self.numbers)) - np.repeat(self.offsets[:-1], self.sizes)
 
     @property
     def unpaired(self) -> np.ndarray:
-        """Each structure's unpaired electrons: as stated, or else the fewest that a molecule's electrons allow."""
+        """The (structures,) number of unpaired electrons, from the multiplicity.
+
+        Where the input states none, a molecule has the fewest that its electrons allow, and a periodic structure has 0.
+        """
         electrons = np.rint(self.sum_by_structure(self.numbers) - self.charges).astype(np.int64)
-        return np.where(self.multiplicities > 0, self.multiplicities - 1, electrons % 2 * ~self.periodic)
+        fewest = np.where(self.periodic, 0, electrons % 2)
+        return np.where(self.multiplicities > 0, self.multiplicities - 1, fewest)
 
     @property
     def electronic_states(self) -> np.ndarray:
-        """(structures, 3): the positive charge, the negative charge and the unpaired electrons."""
+        """A (structures, 3) array of the positive charge, the negative charge and the unpaired electrons.
+
+        Both charges are magnitudes in e, so an anion with a charge of -1 has 0 and 1.
+        """
         return np.column_stack([self.charges.clip(0), (-self.charges).clip(0), self.unpaired])
 
     @property
     def centred_positions(self) -> np.ndarray:
-        """(atoms, 3) positions about each structure's centre of nuclear charge, which matters for an ion's dipole."""
-        numbers, total = self.numbers.astype(float), self.sum_by_structure
-        centres = np.column_stack([total(numbers * axis) for axis in self.positions.T]) / total(numbers)[:, None]
+        """The (atoms, 3) positions in Å, measured from each structure's centre of nuclear charge.
+
+        An ion's dipole depends on the origin, and this one moves with the structure.
+        """
+        numbers = self.numbers.astype(float)
+        moments = np.column_stack([self.sum_by_structure(numbers * axis) for axis in self.positions.T])
+        centres = moments / self.sum_by_structure(numbers)[:, None]
         return self.positions - centres[self.owners]
 
     @property
     def valued_fields(self) -> list[str]:
-        """The fields, of structures or of atoms, that have a value somewhere in this batch."""
+        """The names of the fields, of structures or of atoms, that have a value somewhere in this batch."""
         return [name for name, values in (self.fields | self.atom_fields).items() if not np.isnan(values).all()]
 
     def sum_by_structure(self, values: np.ndarray) -> np.ndarray:
-        """Sum (atoms,) values over each structure."""
+        """Add up (atoms,) values within each structure, which gives (structures,) sums."""
         return np.bincount(self.owners, values, len(self))
 
     def batches(self, atoms: int) -> Iterator[tuple[Structures, int]]:
-        """Cut into runs of about so many atoms. Each comes with the index of its first atom."""
+        """Cut the batch into consecutive parts of about `atoms` atoms, to bound the memory of a calculation.
+
+        No structure is divided. Each part is yielded with the index that its first atom has in the whole batch.
+        """
         if len(self.numbers) <= atoms:
             yield self, 0
             return
@@ -195,6 +219,7 @@ class Structures:
             yield self[start:stop], int(self.offsets[start])
 
     def without(self, indices: Collection[int]) -> Structures:
+        """Return the batch without the structures at these indices. The others keep their order and their ids."""
         return self[np.setdiff1d(np.arange(len(self)), list(indices))] if indices else self
 
     def describe(self, index: int) -> str:
@@ -234,7 +259,10 @@ class Structures:
 
 
 def as_structures(structures: StructuresLike) -> Structures:
-    """Accept what the Python interface accepts, and refuse atoms that no method can place."""
+    """Convert what a user passes, which is `Structures`, an `ase.Atoms` or several, to a checked batch.
+
+    It raises `MolmillError` for a coordinate that is not finite and for an atom without an element.
+    """
     batch = structures if isinstance(structures, Structures) else Structures.from_ase(structures)
     if not np.isfinite(batch.positions).all():
         atom = np.flatnonzero(~np.isfinite(batch.positions).all(axis=1))[0]
@@ -245,13 +273,13 @@ def as_structures(structures: StructuresLike) -> Structures:
 
 
 def _units_of_records(records: Sequence[Record]) -> dict[str, str]:
-    """The records of a file are mostly alike, so only each distinct set of fields and units is compared."""
-    layouts = dict.fromkeys((tuple(r.units.items()), (*r.fields, *r.atom_fields)) for r in records)
+    """Find each field's unit. A file's records are mostly alike, so only their distinct layouts are compared."""
+    layouts = dict.fromkeys((tuple(record.units.items()), (*record.fields, *record.atom_fields)) for record in records)
     return common_units((dict(units), names) for units, names in layouts)
 
 
 def stack_values(rows: Sequence[dict[str, Any]], missing: float | str) -> dict[str, np.ndarray]:
-    """Turn a mapping for each structure into an array for each name."""
+    """Turn a mapping for each structure into a (structures,) array for each name, with `missing` in the gaps."""
     dtype = object if isinstance(missing, str) else np.float64
     names = dict.fromkeys(chain.from_iterable(rows))
     return {name: np.array([row.get(name, missing) for row in rows], dtype) for name in names}
@@ -260,13 +288,17 @@ def stack_values(rows: Sequence[dict[str, Any]], missing: float | str) -> dict[s
 def stack_columns(
     parts: Sequence[dict[str, np.ndarray]], lengths: Sequence[int], missing: float | str
 ) -> dict[str, np.ndarray]:
-    """Join the columns of several parts, filling in for the parts that lack one."""
+    """Join the named columns of several parts end to end.
+
+    `lengths` are the parts' row counts. A part that lacks a column gets that many rows of `missing`.
+    """
     dtype = object if isinstance(missing, str) else np.float64
     names = dict.fromkeys(name for part in parts for name in part)
-    return {
-        name: np.concatenate(
-            [p[name] if name in p else np.full(n, missing, dtype) for p, n in zip(parts, lengths, strict=True)],
-            dtype=dtype,
-        )
-        for name in names
-    }
+    columns = {}
+    for name in names:
+        pieces = [
+            part[name] if name in part else np.full(length, missing, dtype)
+            for part, length in zip(parts, lengths, strict=True)
+        ]
+        columns[name] = np.concatenate(pieces, dtype=dtype)
+    return columns

@@ -5,7 +5,10 @@ from collections.abc import Collection, Iterable, Mapping
 from molmill.record import Record
 
 MIXED = "mixed"  # the unit of a field for which some records state one, and others none or another
-HARTREE, BOHR, KCAL_PER_MOL, KJ_PER_MOL = 27.211386245988, 0.529177210903, 1 / 23.060547830619, 1 / 96.48533212
+HARTREE = 27.211386245988  # eV
+BOHR = 0.529177210903  # Å
+KCAL_PER_MOL = 1 / 23.060547830619  # eV
+KJ_PER_MOL = 1 / 96.48533212  # eV
 DEBYE_PER_E_ANGSTROM = 4.80320471
 
 _CONVERSIONS: dict[str, dict[str, float]] = {
@@ -19,14 +22,22 @@ _CONVERSIONS: dict[str, dict[str, float]] = {
 
 
 def standard(unit: str) -> tuple[str, float]:
-    """molmill's unit for this one, and the factor that leads there. Any other unit is kept as a label."""
-    return next(
-        ((ours, table[unit.lower()]) for ours, table in _CONVERSIONS.items() if unit.lower() in table), (unit, 1)
-    )
+    """Return molmill's unit for the same quantity, and the factor that converts a value to it.
+
+    For example, "meV" gives ("eV", 0.001). An unknown unit is kept as a label, with the factor 1.
+    """
+    spelling = unit.lower()
+    for standard_unit, factors in _CONVERSIONS.items():
+        if spelling in factors:
+            return standard_unit, factors[spelling]
+    return unit, 1
 
 
 def give_units(record: Record, stated: Mapping[str, str]) -> None:
-    """Convert the values to which the record's own file gives no unit."""
+    """Convert a record's fields, in place, from the units that a study states by field name to molmill's.
+
+    A field to which the record's own file gives a unit is left as it is.
+    """
     for name, unit in stated.items():
         if name not in record.units and name in record.fields:
             record.units[name], factor = standard(unit)
@@ -37,7 +48,12 @@ def give_units(record: Record, stated: Mapping[str, str]) -> None:
 
 
 def common_units(parts: Iterable[tuple[Mapping[str, str], Collection[str]]]) -> dict[str, str]:
-    """From each part's units and the fields that it has values of. No part's unit is lent to another's values."""
+    """Find the unit of each field when several parts of the data are joined.
+
+    Each part is its units by field name, and the names of the fields that it has values of. A field is MIXED if the
+    parts disagree, or if only some of them state a unit, because no part's unit is lent to another's values. A field
+    that has no unit anywhere is left out.
+    """
     seen: dict[str, set[str | None]] = {}
     for units, names in parts:
         for name in names:

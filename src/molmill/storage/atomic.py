@@ -22,6 +22,7 @@ def replacing(path: Path, scratch: Path | None = None) -> Iterator[Path]:
 
 @contextmanager
 def temporary_in(folder: Path) -> Iterator[Path]:
+    """Yield a unique hidden path in `folder`, and delete whatever file is left there when the block ends."""
     folder.mkdir(parents=True, exist_ok=True)
     temporary = folder / f".{uuid.uuid4().hex}{TEMPORARY}"
     try:
@@ -31,5 +32,6 @@ def temporary_in(folder: Path) -> Iterator[Path]:
 
 
 def write_text(path: Path, text: str) -> None:
+    """Write a UTF-8 file so that a reader sees either the old content or all of the new."""
     with replacing(path) as temporary:
         temporary.write_text(text, encoding="utf-8")

@@ -1,8 +1,8 @@
-"""One writer at a time, also where `flock` does not reach across nodes.
+"""Leases, which allow one writer at a time, also where `flock` does not reach across nodes.
 
-A lease is a folder of numbered files, and its holder made the highest. Only one contender can create the next
-number, and a holder who sees it appear has been replaced. The holder touches its file each second. On the holder's
-own host, its process says at once whether it lives.
+A lease is a folder of numbered files, and its holder made the highest. Only one contender can create the next number,
+and a holder who sees it appear has been replaced. The holder touches its file every BEAT seconds, which is its
+heartbeat. On the holder's own host, its process says at once whether it lives.
 """
 
 import json
@@ -27,18 +27,26 @@ _RELEASED = 0  # as a file's time, which can be set on a full disk
 
 @dataclass
 class Holder:
-    """A watch on one lease file. It compares the file's time only with itself, because clocks differ."""
+    """The process that holds a lease, as another process sees it through the lease's file.
+
+    The file's time is compared only with its own earlier values, because the clocks of two hosts differ.
+    """
 
     file: Path
     who: str = "another process"
     certain: bool = False  # that it lives: its process was seen, or a new beat
     _beat: int | None = None
-    _seen: float = 0.0
+    _beat_seen_at: float = 0.0
 
     def alive(self) -> bool:
+        """Look at the file once, and tell whether its holder may still be running.
+
+        A holder on another host counts as alive until this object has seen no new heartbeat for EXPIRY seconds.
+        """
         try:
             with self.file.open("rb") as stream:  # opening makes NFS refresh the time
-                beat, text = os.fstat(stream.fileno()).st_mtime_ns, stream.read()
+                beat = os.fstat(stream.fileno()).st_mtime_ns
+                text = stream.read()
             host, pid, started = json.loads(text)
         except (FileNotFoundError, ValueError):
             return False
@@ -46,14 +54,19 @@ class Holder:
             return False
         self.who = f"process {pid} on {host}"
         if host == socket.gethostname():
-            self.certain = _start_of(pid) == started
+            self.certain = _process_start_time(pid) == started
             return self.certain
         if beat != self._beat:
-            self.certain, self._beat, self._seen = self._beat is not None, beat, time.monotonic()
-        return time.monotonic() - self._seen < EXPIRY
+            self.certain = self._beat is not None  # the first look cannot tell a new beat from an old one
+            self._beat = beat
+            self._beat_seen_at = time.monotonic()
+        return time.monotonic() - self._beat_seen_at < EXPIRY
 
     def wait(self, patience: float) -> bool:
-        """Whether the holder is gone, giving one that certainly lives `patience` seconds to end."""
+        """Wait for the holder to go, and tell whether it did.
+
+        One that certainly lives is given `patience` seconds to end. Any other is watched until it beats or expires.
+        """
         deadline = time.monotonic() + patience
         while self.alive():
             if self.certain and time.monotonic() >= deadline:
@@ -63,37 +76,45 @@ class Holder:
 
 
 def current(folder: Path) -> Holder | None:
-    numbers = _numbers(folder)
+    """Return the last process to take the lease in `folder`, alive or not, or None if none ever did."""
+    numbers = _file_numbers(folder)
     return Holder(folder / str(max(numbers))) if numbers else None
 
 
 def is_held(folder: Path) -> bool:
-    """A judgement without waiting, for a report."""
+    """Tell without waiting whether the lease seems to be held. It trusts the clocks, so it is only for reports."""
     holder = current(folder)
-    return bool(holder and holder.alive() and (holder.certain or time.time() - holder.file.stat().st_mtime < EXPIRY))
+    if holder is None or not holder.alive():
+        return False
+    return holder.certain or time.time() - holder.file.stat().st_mtime < EXPIRY
 
 
 class Lease:
-    """Take the lease or raise. `on_beat` is called from the heartbeat's thread with whether it is still ours."""
+    """The sole right to write, which is taken on construction and kept by a heartbeat until `release`.
+
+    If a living process holds it, `MolmillError` is raised with the message `refusal`, in which WHO stands for that
+    process. `on_beat` is called from the heartbeat's thread with whether the lease is still ours.
+    """
 
     def __init__(self, folder: Path, refusal: str, on_beat: Callable[[bool], None] = lambda ours: None) -> None:
         self._ended = threading.Event()
-        while not self._take(folder.absolute(), refusal):
+        while not self._try_to_take(folder.absolute(), refusal):
             pass
         self._thread = threading.Thread(target=self._beat, args=[on_beat], daemon=True)
         self._thread.start()
 
-    def _take(self, folder: Path, refusal: str) -> bool:
+    def _try_to_take(self, folder: Path, refusal: str) -> bool:
+        """Claim the next number, and tell whether this process was the first to do so."""
         holder = current(folder)
         if holder and not holder.wait(0):
             raise MolmillError(refusal.replace("WHO", holder.who, 1))
         number = int(holder.file.name) + 1 if holder else 1
         self.file = folder / str(number)
         with suppress(FileExistsError), temporary_in(folder) as claim:
-            claim.write_text(json.dumps([socket.gethostname(), os.getpid(), _start_of(os.getpid())]))
+            claim.write_text(json.dumps([socket.gethostname(), os.getpid(), _process_start_time(os.getpid())]))
             os.link(claim, self.file)  # fails if another was first, and is atomic on NFS
-            if max(_numbers(folder)) == number:
-                for old in set(_numbers(folder)) - {number}:
+            if max(_file_numbers(folder)) == number:
+                for old in set(_file_numbers(folder)) - {number}:
                     (folder / str(old)).unlink(missing_ok=True)
                 return True
         return False
@@ -108,18 +129,22 @@ class Lease:
                 on_beat(True)
 
     def release(self) -> None:
+        """Stop the heartbeat and mark the lease as free, so that the next process need not wait for it to expire."""
         self._ended.set()
         self._thread.join()
         with suppress(OSError):
             os.utime(self.file, ns=(_RELEASED, _RELEASED))
 
 
-def _numbers(folder: Path) -> list[int]:
+def _file_numbers(folder: Path) -> list[int]:
     return [int(file.name) for file in folder.glob("[0-9]*")]
 
 
-def _start_of(pid: int) -> int | None:
-    """Tells a process from a later one with its number. Counted from boot, as the wall clock may be set."""
+def _process_start_time(pid: int) -> int | None:
+    """Return when a process started, in hundredths of a second, or None if it has ended.
+
+    This tells it from a later process with the same id. It is counted from boot, as the wall clock may be set.
+    """
     with suppress(psutil.NoSuchProcess):
         process = psutil.Process(pid)
         if process.status() != psutil.STATUS_ZOMBIE:
