@@ -3,6 +3,7 @@
     M_II = 0.5 Z_I^2.4        M_IJ = Z_I Z_J / |R_I - R_J|, with distances in bohr
 
 Montavon et al., New J. Phys. 15, 095003 (2013), doi:10.1088/1367-2630/15/9/095003.
+The plain reference for the kernels is `reference` in tests/descriptors/test_coulomb.py.
 """
 
 from typing import Literal, get_args
@@ -20,7 +21,7 @@ FORMS = get_args(Form)
 
 MAX_SIZE = 1000  # atoms; one such matrix takes 8 MB
 MIN_DISTANCE = 1e-3  # Å; nearer atoms are one atom written twice
-TIE = 1e-10  # row norms this close, relatively, differ only by floating-point rounding
+TIE_TOLERANCE = 1e-10  # row norms this close, relatively, differ only by floating-point rounding
 CHUNK_ENTRIES = 1 << 18  # matrix entries worked on at once
 _DIAGONAL = 0.5 * np.arange(256.0) ** 2.4  # by atomic number
 
@@ -42,21 +43,27 @@ def coulomb_matrix(
     batch = as_structures(structures)
     if size is None:
         size = min(int(batch.sizes.max(initial=1)), MAX_SIZE)
-    for index, cause in refusals(batch, size).items():
+    causes = refusals(batch, size)
+    if causes:
+        index, cause = next(iter(causes.items()))
         raise MolmillError(f"{batch.describe(index)}: {cause}")
     if form == "eigenvalues":
         return _eigenvalues(batch, size)
     result = np.zeros((len(batch), size, size))
     noise = keyed_noise(batch.ids, size, seed) if form == "random" else np.empty((0, 0))
-    _fill(batch.offsets, batch.numbers, batch.positions, form == "sorted", noise, result)
+    by_norm = form == "sorted"
+    _fill_matrices(batch.offsets, batch.numbers, batch.positions, by_norm, noise, result)
     return result
 
 
 def _eigenvalues(batch: Structures, size: int) -> np.ndarray:
-    result, sizes = np.zeros((len(batch), size)), batch.sizes
+    """Return (structures, size) eigenvalues. Structures of one atom count are solved together, without padding."""
+    result = np.zeros((len(batch), size))
+    sizes = batch.sizes
     for count in np.unique(sizes[sizes > 0]).tolist():
         group = np.flatnonzero(sizes == count)
-        for rows in np.array_split(group, min(len(group), 1 + len(group) * count**2 // CHUNK_ENTRIES)):
+        chunks = min(len(group), 1 + len(group) * count**2 // CHUNK_ENTRIES)
+        for rows in np.array_split(group, chunks):
             values = np.linalg.eigvalsh(coulomb_matrix(batch[rows], "plain", count))
             result[rows, :count] = np.take_along_axis(values, np.argsort(-np.abs(values), axis=1), axis=1)
     return result
@@ -66,7 +73,7 @@ def refusals(structures: Structures, size: int) -> dict[int, str]:
     """Say why a structure has no Coulomb matrix of this size, by its index in the batch."""
     if not 1 <= size <= MAX_SIZE:
         raise MolmillError(f"a Coulomb matrix holds 1 to {MAX_SIZE} atoms, not {size}")
-    found = _obstacles(structures.offsets, structures.positions, structures.pbc, size)
+    found = _find_refused(structures.offsets, structures.positions, structures.pbc, size)
     causes = {}
     for index, first, second in found.tolist():
         if first >= 0:
@@ -79,8 +86,8 @@ def refusals(structures: Structures, size: int) -> dict[int, str]:
 
 
 @kernel
-def _obstacles(offsets: np.ndarray, positions: np.ndarray, pbc: np.ndarray, size: int) -> np.ndarray:
-    """A row for each refused structure: its index, and two atoms in one place or else -1."""
+def _find_refused(offsets: np.ndarray, positions: np.ndarray, pbc: np.ndarray, size: int) -> np.ndarray:
+    """Return a row for each refused structure: its index, and two atoms that are in one place or else -1 twice."""
     found, count = np.empty((len(pbc), 3), np.int64), 0
     for index in range(len(pbc)):
         first, atoms, one, other = offsets[index], offsets[index + 1] - offsets[index], -1, -1
@@ -102,10 +109,14 @@ def _squared_distance(positions: np.ndarray, i: int, j: int) -> float:
 
 
 @kernel
-def _fill(
+def _fill_matrices(
     offsets: np.ndarray, numbers: np.ndarray, positions: np.ndarray, by_norm: bool, noise: np.ndarray, out: np.ndarray
 ) -> None:
-    """With `noise`, the atoms go by norm plus noise."""
+    """Write each structure's matrix into `out`, which is (structures, size, size) and holds zeros.
+
+    With `by_norm`, the atoms go by falling row norm. With (structures, size) `noise`, they go by norm plus noise. With
+    neither, they stay in the order given.
+    """
     size = out.shape[1]
     matrix, order, work = np.empty((size, size)), np.empty(size, np.uint64), np.empty((2, size))
     for index in range(len(out)):
@@ -117,18 +128,21 @@ def _fill(
                 matrix[i, j] = matrix[j, i] = charge * numbers[first + j] * BOHR / distance
             matrix[i, i] = _DIAGONAL[numbers[first + i]]
         if by_norm or len(noise):
-            _norms(matrix, count, work[0])
+            _row_norms(matrix, count, work[0])
             for i in range(count if len(noise) else 0):
                 work[0, i] += noise[index, i] + 100  # positive, as a norm is
-            _order(matrix, count, TIE if by_norm else 0.0, work, order)
+            _order_atoms(matrix, count, TIE_TOLERANCE if by_norm else 0.0, work, order)
         for i in range(count):
             for j in range(count):
                 out[index, i, j] = matrix[order[i], order[j]]
 
 
 @kernel
-def _norms(matrix: np.ndarray, count: int, norms: np.ndarray) -> None:
-    """The matrix is symmetric, so its rows can be added up side by side."""
+def _row_norms(matrix: np.ndarray, count: int, norms: np.ndarray) -> None:
+    """Write the norms of the first `count` rows into `norms`.
+
+    The matrix is symmetric, so these equal the norms of its columns, which can be summed side by side.
+    """
     for j in range(count):
         norms[j] = 0.0
     for i in range(count):
@@ -139,8 +153,12 @@ def _norms(matrix: np.ndarray, count: int, norms: np.ndarray) -> None:
 
 
 @kernel
-def _order(matrix: np.ndarray, count: int, tie: float, work: np.ndarray, order: np.ndarray) -> None:
-    """`work[0]` holds the norms, and `order` keeps the atoms still to place, by falling norm, behind those placed."""
+def _order_atoms(matrix: np.ndarray, count: int, tie: float, work: np.ndarray, order: np.ndarray) -> None:
+    """Write into `order` the atoms by falling row norm, with ties settled as `canonical_order` describes.
+
+    Norms within the share `tie` of the largest one left are tied. `work[0]` holds the norms, and `work[1]` is scratch
+    space. Meanwhile `order` keeps the atoms still to place, by falling norm, behind those placed.
+    """
     norms, nearness = work[0], work[1]
     for i in range(count):
         place, nearness[i] = i, 0.0
@@ -168,13 +186,13 @@ def canonical_order(matrices: np.ndarray) -> np.ndarray:
     The row norms of symmetric atoms differ only by rounding, so a plain sort would walk round a benzene ring in an
     arbitrary order. Here the next atom is the one whose norm and entries with the atoms already placed are largest,
     which leaves to the rounding only choices that a symmetry makes equal. All atoms compete here; for the sorted form,
-    only those whose norm is within the share TIE of the largest one left.
+    only those whose norm is within the share TIE_TOLERANCE of the largest one left.
     """
     count = matrices.shape[1]
     orders, work = np.empty((len(matrices), count), np.uint64), np.empty((2, count))
     for index in range(len(matrices)):
-        _norms(matrices[index], count, work[0])
-        _order(matrices[index], count, 1.0, work, orders[index])
+        _row_norms(matrices[index], count, work[0])
+        _order_atoms(matrices[index], count, 1.0, work, orders[index])
     return orders.view(np.int64)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 
 def scrambled(words: np.ndarray) -> np.ndarray:
-    """Hash 64-bit words with SplitMix64."""
+    """Hash each uint64 of an array with SplitMix64, so that similar words give unrelated ones."""
     words = words + np.uint64(0x9E3779B97F4A7C15)
     words = (words ^ (words >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     words = (words ^ (words >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)

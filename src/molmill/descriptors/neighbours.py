@@ -9,13 +9,16 @@ from molmill.errors import MolmillError
 from molmill.kernels import kernel
 from molmill.structures import Structures
 
-SMALL = 400  # atoms; below this, trying every pair is faster than a cell list
+MAX_ALL_PAIRS_ATOMS = 400  # atoms; below this, trying every pair is faster than a cell list
 MAX_NEIGHBOURS = 2000
 
 
 @dataclass(frozen=True)
 class Neighbours:
-    """Atom i has the neighbours `offsets[i]:offsets[i + 1]`. Each periodic image counts as one."""
+    """The neighbour list of a batch: atom i has the entries `offsets[i]:offsets[i + 1]`.
+
+    Each pair is listed from both of its ends, and each periodic image counts as a neighbour of its own.
+    """
 
     offsets: np.ndarray  # (atoms + 1,) int64
     atoms: np.ndarray  # (pairs,) int64, indices into the batch
@@ -23,10 +26,12 @@ class Neighbours:
 
     @property
     def centres(self) -> np.ndarray:
+        """A (pairs,) array with the index of the atom whose neighbour each entry is."""
         return np.repeat(np.arange(len(self.offsets) - 1), np.diff(self.offsets))
 
     @property
     def distances(self) -> np.ndarray:
+        """The (pairs,) distances in Å from each centre to its neighbour."""
         return np.sqrt(np.einsum("ij,ij->i", self.vectors, self.vectors))
 
 
@@ -35,33 +40,45 @@ def find_neighbours(structures: Structures, cutoff: float) -> Neighbours:
     large = np.flatnonzero(needs_cell_list(structures))
     counts, atoms, vectors = [], [], []
     start = 0
+    # Each round takes the small molecules up to the next large structure, and then that structure.
     for index in [*large, len(structures)]:
         parts = [_all_pairs(structures.offsets[start : index + 1], structures.positions, float(cutoff))]
         if index < len(structures):
             parts.append(_cell_list(structures, index, cutoff))
-        for part in parts:
-            counts.append(part[0])
-            atoms.append(part[1])
-            vectors.append(part[2])
+        for part_counts, part_atoms, part_vectors in parts:
+            counts.append(part_counts)
+            atoms.append(part_atoms)
+            vectors.append(part_vectors)
         start = index + 1
     offsets = np.concatenate([[0], np.cumsum(np.concatenate(counts))])
-    if len(large) == 0:
+    if len(large) == 0:  # there is only one part, and joining would copy it
         return Neighbours(offsets, atoms[0], vectors[0])
     return Neighbours(offsets, np.concatenate(atoms), np.concatenate(vectors))
 
 
 def needs_cell_list(structures: Structures) -> np.ndarray:
-    return ((structures.sizes > SMALL) | structures.periodic) & (structures.sizes > 0)
+    """Return a (structures,) mask of those that are periodic, or too large to try every pair of atoms."""
+    return ((structures.sizes > MAX_ALL_PAIRS_ATOMS) | structures.periodic) & (structures.sizes > 0)
 
 
 def too_crowded(structures: Structures, cutoff: Callable[[Structures], float]) -> dict[int, str]:
-    """The structures that `crowding` refuses at their own cutoff, by index in the batch."""
-    large = np.flatnonzero(needs_cell_list(structures)).tolist()
-    return {index: cause for index in large if (cause := crowding(structures, index, cutoff(structures[index])))}
+    """Say why `crowding` refuses a structure, by its index in the batch.
+
+    `cutoff` gives the search radius in Å for a batch of one structure. Small molecules are never refused.
+    """
+    causes = {}
+    for index in np.flatnonzero(needs_cell_list(structures)).tolist():
+        if cause := crowding(structures, index, cutoff(structures[index])):
+            causes[index] = cause
+    return causes
 
 
 def crowding(structures: Structures, index: int, cutoff: float) -> str | None:
-    """Why a structure's neighbour list would be absurdly long, if it would. This takes linear time to tell."""
+    """Say why the structure at `index` can have no neighbour list within `cutoff` Å, or return None if it can.
+
+    Its cell may be flat, or its atoms so dense that the list would be absurdly long. They are only counted in cubes, so
+    this is quick where the search itself would not be.
+    """
     positions = structures.positions[structures.offsets[index] : structures.offsets[index + 1]]
     periodic = structures.cells[index][structures.pbc[index]]
     images = 1.0
@@ -71,13 +88,15 @@ def crowding(structures: Structures, index: int, cutoff: float) -> str | None:
         reciprocal = np.linalg.pinv(periodic)
         positions = positions - np.floor(positions @ reciprocal) @ periodic
         images = np.prod(np.maximum(1, cutoff * np.linalg.norm(reciprocal, axis=0)))
-    cubes = np.floor(positions / cutoff) @ [1.0, 2.0**17, 2.0**34]
-    if np.unique(cubes, return_counts=True)[1].max() * images > MAX_NEIGHBOURS / 4:  # a sphere holds four cubes
+    cubes = np.floor(positions / cutoff) @ [1.0, 2.0**17, 2.0**34]  # one number for each atom's cube
+    _, atoms_per_cube = np.unique(cubes, return_counts=True)
+    if atoms_per_cube.max() * images > MAX_NEIGHBOURS / 4:  # a sphere holds four cubes
         return f"it has more than {MAX_NEIGHBOURS} atoms within {cutoff:.3g} Å of one atom; are its lengths in Å?"
     return None
 
 
 def _cell_list(structures: Structures, index: int, cutoff: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Search one structure with vesin. Return each atom's neighbour count, the neighbours and their vectors."""
     import vesin
 
     if cause := crowding(structures, index, cutoff):
@@ -94,12 +113,16 @@ def _cell_list(structures: Structures, index: int, cutoff: float) -> tuple[np.nd
 
 
 def _all_pairs(offsets: np.ndarray, positions: np.ndarray, cutoff: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Search consecutive small molecules by trying every pair. The result is as that of `_cell_list`."""
     counts = np.empty(offsets[-1] - offsets[0], np.int64)
-    room, found = 8 * len(counts), -1
-    while found < 0:
-        atoms, vectors = np.empty(room + SMALL, np.int64), np.empty((room + SMALL, 3))
-        found, room = _try_all_pairs(offsets, positions, cutoff, counts, atoms, vectors), 4 * room
-    return counts, atoms[:found], vectors[:found]
+    room = 8 * len(counts)
+    while True:
+        atoms = np.empty(room + MAX_ALL_PAIRS_ATOMS, np.int64)
+        vectors = np.empty((room + MAX_ALL_PAIRS_ATOMS, 3))
+        found = _try_all_pairs(offsets, positions, cutoff, counts, atoms, vectors)
+        if found >= 0:
+            return counts, atoms[:found], vectors[:found]
+        room *= 4
 
 
 @kernel
@@ -111,7 +134,7 @@ def _try_all_pairs(
     atoms: np.ndarray,
     vectors: np.ndarray,
 ) -> int:
-    """The number of pairs, or -1 if there is no room for them."""
+    """Fill `counts`, `atoms` and `vectors`, and return the number of pairs, or -1 if there is no room for them."""
     found = 0
     for structure in range(len(offsets) - 1):
         first, last = offsets[structure], offsets[structure + 1]

@@ -5,7 +5,8 @@ For an atom with neighbours j inside a cutoff, and a weight F of their distance 
     q_lm = sum_j F_j Y_lm(r_j)        Q_l = sqrt(4 pi / (2l + 1) sum_m |q_lm|^2)
 
 By the addition theorem Q_l^2 = sum_jk F_j F_k P_l(cos theta_jk), which the kernel uses. Neighbours are sorted by
-distance, so each cutoff extends the sums of the one before. The plain reference is in tests/descriptors.
+distance, so each cutoff extends the sums of the one before. The plain reference, which sums the spherical
+harmonics themselves, is `reference` in tests/descriptors/test_steinhardt.py.
 """
 
 from collections.abc import Iterable, Sequence
@@ -24,11 +25,11 @@ from molmill.structures import StructuresLike, as_structures
 # The 18 weights are ten functions, one a lane, as they are or normalised: 1, r, 1/r, a, a/r, a^1.5/r, a^1.5 r and
 # a exp(-4 (r - c)^2) for c = 1.5, 2.0, 2.5. Even weights are the normalised ones.
 LANE_OF_WEIGHT = dict(zip(WEIGHTS, (0, 0, 1, 2, 3, 3, 4, 4, 5, 5, 6, 6, 7, 7, 8, 8, 9, 9), strict=True))
-CANCELLED = 1e-7  # below this normalised Q^2, rounding in the pair sum would show in the root
+CANCELLATION_LIMIT = 1e-7  # below this normalised Q^2, rounding in the pair sum would show in the root
 TILE = 64  # atoms whose rows stay in cache until they are written out as columns
 BATCH_ATOMS = 16384
-POWERS = np.arange(256) ** 1.5
-RISE = np.arange(1, 2 * MAX_DEGREE + 2, 2) / np.arange(1, MAX_DEGREE + 2)  # (2l + 1) / (l + 1)
+NUMBER_POWERS = np.arange(256) ** 1.5  # a^1.5, by the atomic number a
+BONNET_FACTORS = np.arange(1, 2 * MAX_DEGREE + 2, 2) / np.arange(1, MAX_DEGREE + 2)  # (2l + 1) / (l + 1)
 
 
 def steinhardt(
@@ -39,9 +40,11 @@ def steinhardt(
     *,
     columns: Sequence[str] | None = None,
 ) -> np.ndarray:
-    """Fingerprints as an (atoms, columns) float32 array, stored column by column. Cutoffs are in Å.
+    """Return each atom's bond-orientational fingerprints as an (atoms, columns) float32 array.
 
-    The columns are those of `steinhardt_names(degrees, cutoffs, weights)`, or just the named `columns`.
+    They describe the angles between an atom's neighbours, however the structure is turned. The columns are those of
+    `steinhardt_names(degrees, cutoffs, weights)`, or just the named `columns`. Cutoffs are in Å. The array is stored
+    column by column.
     """
     whole = as_structures(structures)
     names = steinhardt_names(degrees, cutoffs, weights) if columns is None else columns
@@ -52,35 +55,49 @@ def steinhardt(
     for batch, first in whole.batches(BATCH_ATOMS):
         near = find_neighbours(batch, cutoffs[-1])
         numbers = batch.numbers[near.atoms]
-        scratch = _scratch(int(np.diff(near.offsets).max(initial=1)), len(degrees), len(cutoffs))
-        overlap = _fill(near.offsets, numbers, near.vectors, degrees, cutoffs, places, values, first, scratch)
+        most_neighbours = int(np.diff(near.offsets).max(initial=1))
+        scratch = _scratch(neighbours=most_neighbours, degrees=len(degrees), cutoffs=len(cutoffs))
+        overlap = _fill_columns(near.offsets, numbers, near.vectors, degrees, cutoffs, places, values, first, scratch)
         if overlap >= 0:
             raise MolmillError(f"{batch.describe(batch.owners[overlap])}: two atoms are in the same place")
     return values.T
 
 
-@lru_cache(maxsize=16)
+@lru_cache(maxsize=16)  # a model asks for the same columns for each of its batches
 def _layout(names: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The degrees and cutoffs that are needed, and where each column lies in an atom's row of the kernel."""
-    degree, cutoff, weight = (np.array(values) for values in zip(*map(Fingerprint.parse, names), strict=True))
-    degrees, by_degree = np.unique(degree, return_inverse=True)
-    cutoffs, by_cutoff = np.unique(cutoff, return_inverse=True)
-    lanes = np.array([LANE_OF_WEIGHT[number] for number in weight])
-    places = ((by_degree * len(cutoffs) + by_cutoff) * 2 + weight % 2) * DOUBLES + lanes
+    """Return the degrees and cutoffs that the named columns need, and each column's place in the kernel's rows."""
+    fingerprints = [Fingerprint.parse(name) for name in names]
+    degrees, degree_indices = np.unique([column.degree for column in fingerprints], return_inverse=True)
+    cutoffs, cutoff_indices = np.unique([column.cutoff for column in fingerprints], return_inverse=True)
+    weights = np.array([column.weight for column in fingerprints])
+    lanes = np.array([LANE_OF_WEIGHT[weight] for weight in weights])
+    # An atom's row has the shape (degrees, cutoffs, 2, DOUBLES). Of the two, the normalised (even) weights come first.
+    places = ((degree_indices * len(cutoffs) + cutoff_indices) * 2 + weights % 2) * DOUBLES + lanes
     return degrees, cutoffs, places.astype(np.uint64)
 
 
-def _scratch(most: int, degrees: int, cutoffs: int) -> tuple[np.ndarray, ...]:
-    """Room for an atom with `most` neighbours. Made out here, as numba takes seconds to compile allocations."""
-    pairs = most * (most - 1) // 2 + DOUBLES
-    by_neighbour = np.empty(most), np.empty(most, np.uint64), np.empty((most, 3)), np.ones((most, DOUBLES))
-    by_cutoff = np.empty(cutoffs, np.int64), np.empty((cutoffs, DOUBLES)), np.empty((cutoffs, DOUBLES))
-    tile = np.empty((TILE, degrees * cutoffs * 2 * DOUBLES + 16), np.float32)
-    return *by_neighbour, np.zeros(pairs), np.empty((degrees, pairs)), *by_cutoff, np.empty((most, 4)), tile
+def _scratch(neighbours: int, degrees: int, cutoffs: int) -> tuple[np.ndarray, ...]:
+    """Allocate the kernel's work arrays for an atom with so many neighbours, degrees and cutoffs.
+
+    They are made out here, as numba takes seconds to compile allocations.
+    """
+    pairs = neighbours * (neighbours - 1) // 2 + DOUBLES
+    squares = np.empty(neighbours)  # of the distances, in Å²
+    order = np.empty(neighbours, np.uint64)  # the neighbours by distance
+    directions = np.empty((neighbours, 3))  # unit vectors
+    weights = np.ones((neighbours, DOUBLES))
+    cosines = np.zeros(pairs)  # of the angle between each two neighbours
+    legendre = np.empty((degrees, pairs))  # P_l of those cosines
+    counts = np.empty(cutoffs, np.int64)  # the neighbours inside each cutoff
+    totals = np.empty((cutoffs, DOUBLES))  # the sums of their weights
+    norms = np.empty((cutoffs, DOUBLES))  # 2 / totals^2
+    polar = np.empty((neighbours, 4))  # see `_harmonic_sum`
+    tile = np.empty((TILE, degrees * cutoffs * 2 * DOUBLES + 16), np.float32)  # a row of results for each atom
+    return squares, order, directions, weights, cosines, legendre, counts, totals, norms, polar, tile
 
 
 @kernel
-def _fill(
+def _fill_columns(
     offsets: np.ndarray,
     numbers: np.ndarray,
     vectors: np.ndarray,
@@ -91,17 +108,22 @@ def _fill(
     first: int,
     scratch: tuple[np.ndarray, ...],
 ) -> int:
-    """Fill `values[:, first:]`. Return an atom that lies on another, or -1."""
+    """Write the batch's fingerprints into `values[:, first:]`. Return an atom that lies on another, or -1.
+
+    It uses the addition theorem as Q_l^2 / 2 = sum_j F_j (F_j / 2 + sum_{k<j} F_k P_l(cos theta_jk)), with one weight F
+    in each lane. Where that sum nearly cancels, `_harmonic_sum` replaces it. The module's docstring names the plain
+    reference.
+    """
     squares, order, directions, weights, cosines, legendre, counts, totals, norms, polar, tile = scratch
     stride = legendre.shape[1]
     for start in range(0, len(offsets) - 1, TILE):
         rows = min(TILE, len(offsets) - 1 - start)
         for row in range(rows):
             atom = start + row
-            count = _sort(vectors, offsets[atom], offsets[atom + 1], cutoffs, squares, order, counts)
+            count = _sort_neighbours(vectors, offsets[atom], offsets[atom + 1], cutoffs, squares, order, counts)
             if count and squares[0] == 0:
                 return atom
-            _weigh(count, order, squares, vectors, numbers, directions, weights)
+            _weigh_neighbours(count, order, squares, vectors, numbers, directions, weights)
             _legendre(count, directions, degrees, cosines, legendre)
 
             total, j = splat(0.0), 0
@@ -125,7 +147,7 @@ def _fill(
                         j += 1
                     total = load(totals, shell * DOUBLES)
                     squared = half * load(norms, shell * DOUBLES)
-                    if any_below(squared, splat(CANCELLED)) and j:
+                    if any_below(squared, splat(CANCELLATION_LIMIT)) and j:
                         squared = _harmonic_sum(degrees[index], j, directions, weights, polar) / (total * total)
                     store_roots(
                         tile, row * tile.shape[1] + (index * len(cutoffs) + shell) * 2 * DOUBLES, squared, total
@@ -138,7 +160,7 @@ def _fill(
 
 
 @kernel
-def _sort(
+def _sort_neighbours(
     vectors: np.ndarray,
     first: int,
     last: int,
@@ -167,7 +189,7 @@ def _sort(
 
 
 @kernel
-def _weigh(
+def _weigh_neighbours(
     count: int,
     order: np.ndarray,
     squares: np.ndarray,
@@ -176,10 +198,11 @@ def _weigh(
     directions: np.ndarray,
     weights: np.ndarray,
 ) -> None:
+    """Write each sorted neighbour's unit vector and weights. r is its distance in Å, and a its atomic number."""
     for j in range(count):
         r = np.sqrt(squares[j])
         inverse = 1 / r
-        a, power = float(numbers[order[j]]), POWERS[numbers[order[j]]]
+        a, power = float(numbers[order[j]]), NUMBER_POWERS[numbers[order[j]]]
         for axis in range(3):
             directions[j, axis] = vectors[order[j], axis] * inverse
         # Neighbouring Gaussians differ by the factor exp(4 r - constant), which saves one exponential.
@@ -191,7 +214,10 @@ def _weigh(
 
 @kernel
 def _legendre(count: int, directions: np.ndarray, degrees: np.ndarray, cosines: np.ndarray, out: np.ndarray) -> None:
-    """P_l of the angle of every pair k < j, by Bonnet's recurrence, twelve pairs at a time."""
+    """Write P_l(cos theta_jk) into `out` for each degree and each pair k < j, twelve pairs at a time.
+
+    It uses Bonnet's recurrence, (l + 1) P_{l+1}(x) = (2l + 1) x P_l(x) - l P_{l-1}(x).
+    """
     pairs = 0
     for j in range(count):
         x, y, z = directions[j, 0], directions[j, 1], directions[j, 2]
@@ -202,7 +228,7 @@ def _legendre(count: int, directions: np.ndarray, degrees: np.ndarray, cosines: 
         cosine, previous, current, degree = load(cosines, pair), splat(0.0), splat(1.0), 0
         for index in range(len(degrees)):
             while degree < degrees[index]:
-                factor = RISE[np.uint64(degree)]
+                factor = BONNET_FACTORS[np.uint64(degree)]
                 previous, current = current, cosine * splat(factor) * current - previous * splat(factor - 1)
                 degree += 1
             store(out, index * out.shape[1] + pair, current)
@@ -210,9 +236,10 @@ def _legendre(count: int, directions: np.ndarray, degrees: np.ndarray, cosines: 
 
 @kernel
 def _harmonic_sum(degree: int, count: int, directions: np.ndarray, weights: np.ndarray, polar: np.ndarray) -> Any:
-    """Q^2 for each weight, from the definition. On symmetric sites this cancels before the square, not after.
+    """Return the lanes of Q^2, one for each weight, from the definition by spherical harmonics.
 
-    For each neighbour, `polar` holds the last two terms of the recurrence in the degree, and then (x + iy)^m, scaled.
+    On a symmetric site the terms cancel before they are squared, which keeps the digits that the pair sum loses. For
+    each neighbour, `polar` holds the last two terms of the recurrence in the degree, and then (x + iy)^m, scaled.
     """
     squared = splat(0.0)
     for j in range(count):
