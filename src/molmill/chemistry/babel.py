@@ -10,15 +10,18 @@ from molmill.chemistry.molecules import Molecule, stated_charges
 from molmill.chemistry.worker import Failure
 from molmill.record import AROMATIC
 
-STEPS = 2500
-ROUNDS = 6
+MAX_STEPS = 2500
+MAX_ROUNDS = 6
 MAX_FORCE = 5.0  # kJ/(mol Å) on any atom, about 0.05 eV/Å
 
 ob.obErrorLog.SetOutputLevel(ob.obError)
 
 
 def gasteiger(mol: Any, starting_charges: list[float] | None) -> list[float] | Failure:
-    """Gasteiger charges of a fresh molecule: Open Babel's lazy ones start from pH seeds and may not add up."""
+    """Return a Gasteiger charge in e for each atom of an Open Babel molecule, from any `starting_charges`.
+
+    The molecule must be fresh: the charges that Open Babel computes on demand start from pH seeds and may not add up.
+    """
     if starting_charges is not None:
         for atom, charge in zip(_atoms(mol), starting_charges, strict=True):
             atom.SetPartialCharge(charge)
@@ -28,7 +31,11 @@ def gasteiger(mol: Any, starting_charges: list[float] | None) -> list[float] | F
 
 
 def gaff(molecule: Molecule) -> tuple[list[list[float]], float, bool, bool] | Failure:
-    """Positions in Å, the energy in kJ/mol, whether it converged, and whether GAFF lacked a bond or angle term."""
+    """Relax a molecule with the GAFF force field.
+
+    The result is the (atoms, 3) positions in Å, the energy in kJ/mol, whether it converged, and whether GAFF lacked a
+    bond or angle term.
+    """
     mol = perceived(molecule)
     field = ob.OBForceField.FindForceField("gaff")
     # The force field is shared, and keeps the last topology unless the atom count changes.
@@ -46,10 +53,11 @@ def gaff(molecule: Molecule) -> tuple[list[list[float]], float, bool, bool] | Fa
         return Failure("GAFF could not be set up for it")
 
     converged = False
-    for _ in range(ROUNDS):
-        field.LBFGS(STEPS, 1e-6)
+    for _ in range(MAX_ROUNDS):
+        field.LBFGS(MAX_STEPS, 1e-6)
         field.Energy(True)
-        if converged := all(field.GetGradient(atom).length() < MAX_FORCE for atom in _atoms(mol)):
+        converged = all(field.GetGradient(atom).length() < MAX_FORCE for atom in _atoms(mol))
+        if converged:
             break
         field.ConjugateGradients(100, 1e-6)  # frees a line search that has stalled
     energy = field.Energy(False)
@@ -61,24 +69,31 @@ def gaff(molecule: Molecule) -> tuple[list[list[float]], float, bool, bool] | Fa
 
 
 def bonds_of(mol: Any) -> list[list[int]]:
-    """Each bond's two 0-based atoms and its order, from 1 to 3."""
+    """List the bonds of an Open Babel molecule, each as its two 0-based atoms and its order, from 1 to 3."""
     bonds = (mol.GetBond(index) for index in range(mol.NumBonds()))
     return [[bond.GetBeginAtomIdx() - 1, bond.GetEndAtomIdx() - 1, bond.GetBondOrder()] for bond in bonds]
 
 
 def sybyl_types(molecule: Molecule) -> tuple[list[str], list[tuple[int, int, str]]]:
-    """Each atom's type, and each bond's atoms and type, as Open Babel writes them to a mol2 file."""
-    mol, conversion = perceived(molecule), ob.OBConversion()
+    """Return each atom's SYBYL type, and each bond's 0-based atoms and type, as Open Babel writes them to mol2."""
+    mol = perceived(molecule)
+    conversion = ob.OBConversion()
     mol.SetPartialChargesPerceived()  # or it would compute some
     mol.SetChainsPerceived()
     conversion.SetOutFormat("mol2")
     parts = (part.split("\n") for part in conversion.WriteString(mol).split("@<TRIPOS>"))
     rows = {lines[0]: [line.split() for line in lines[1:] if line] for lines in parts}
-    return [row[5] for row in rows["ATOM"]], [(int(b[1]) - 1, int(b[2]) - 1, b[3]) for b in rows.get("BOND", [])]
+    atom_types = [row[5] for row in rows["ATOM"]]
+    typed_bonds = [(int(row[1]) - 1, int(row[2]) - 1, row[3]) for row in rows.get("BOND", [])]
+    return atom_types, typed_bonds
 
 
 def perceived(molecule: Molecule) -> Any:
-    """With the input's own bonds and formal charges if it has them, and else with bonds from its coordinates."""
+    """Convert a molecule to Open Babel's `OBMol`.
+
+    It has the input's own bonds and formal charges if there are any, and otherwise bonds perceived from its
+    coordinates.
+    """
     mol = ob.OBMol()
     mol.BeginModify()
     for number, position in zip(molecule.numbers, molecule.positions, strict=True):

@@ -19,14 +19,21 @@ _EMBED = "molmill.chemistry.embedding:embed"
 
 
 def are_built(structures: Structures) -> np.ndarray:
-    """A mask of the structures that were built here. A user's own data may have a tag called force_field too."""
+    """Return a (structures,) mask of those whose geometry molmill built from their bonds.
+
+    Both tags must say so, because a user's own data may have a tag called force_field too.
+    """
     untagged = np.full(len(structures), "")
     is_relaxed = np.isin(structures.tags.get(FORCE_FIELD, untagged), FORCE_FIELDS)
     return is_relaxed & (structures.tags.get("geometry", untagged) == BUILT)
 
 
 def build_geometries(records: Mapping[int, Record], compute: Compute) -> dict[int, str]:
-    """Embed and relax each record's notation, or else its bonds. Returns the causes of failures, by the same keys."""
+    """Give each record a 3D geometry from its SMILES or molfile, or else from its bonds.
+
+    `compute` runs the worker function, as `worker.isolated` does. The causes of failures are returned by the records'
+    keys.
+    """
     requests = {key: record.notation or _with_bonds(record) for key, record in records.items()}
     results, causes = each(_EMBED, requests, compute)
     for key, result in results.items():
@@ -54,7 +61,7 @@ def add_hydrogens(records: Mapping[int, Record], compute: Compute) -> dict[int, 
 
 
 def without_embedding(function: str, requests: Sequence[Any]) -> list[Any]:
-    """A `Compute` for a survey, which needs each molecule's atoms but not their positions."""
+    """Stand in as the `Compute` of a quick look at the data, which needs the atoms but not their positions."""
     return isolated("molmill.chemistry.embedding:outline" if function == _EMBED else function, requests)
 
 
@@ -76,7 +83,7 @@ def _take_geometry(record: Record, built: Built) -> None:
 
 def _take_atoms(record: Record, built: Built) -> None:
     """Replace a record's atoms and bonds. Its fields follow their atoms, and a new hydrogen has no values."""
-    molecule = Molecule(*built.molecule)  # a result that was kept as JSON comes back as a list
+    molecule = Molecule(*built.molecule)  # a result that was kept as JSON comes back as a list, as `Built` does
     origins = np.array(built.origins)
     record.atom_fields = {
         name: np.where(origins == NEW_ATOM, np.nan, values[origins]) for name, values in record.atom_fields.items()

@@ -28,15 +28,20 @@ _DELOCALISED_CHARGE = Chem.MolFromSmarts(
 
 
 class CanonicalForm(NamedTuple):
+    """A molecule in canonical atom order, with what is needed to put its atoms back in the input's order."""
+
     skeleton: Mol  # the parent in canonical order, with implicit hydrogens
     mol: Mol  # the same, with its hydrogens after its other atoms
     written_order: list[int]  # the indices of `mol`'s atoms in the order of the input, with new hydrogens last
     origins: list[int]  # in that order, each atom's index in the input, or NEW_ATOM
-    removed: str
+    removed: str  # the SMILES of the counter-ions and solvents that were left out
 
 
 def canonical_form(written: Mol) -> CanonicalForm | Failure:
-    """The parent of a molecule in a form that depends neither on its atoms' order nor on its spelling."""
+    """Bring a molecule's parent into a form that depends neither on its atoms' order nor on its spelling.
+
+    The parent is what is left of a salt or solvate without its counter-ions and solvents.
+    """
     if not written.GetNumAtoms():
         return Failure("it has no atoms")
     if written.GetNumHeavyAtoms() > MAX_RELAX_ATOMS:  # before the searches below, which a huge molecule makes slow

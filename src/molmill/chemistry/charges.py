@@ -7,7 +7,7 @@ from molmill.chemistry.worker import Failure
 
 
 def gasteiger(molecule: Molecule) -> list[float] | Failure:
-    """A charge in e for each atom. They add up to the molecule's charge."""
+    """Return a Gasteiger charge in e for each atom. They add up to the molecule's charge."""
     mol = babel.perceived(molecule)
     proposed = proposed_structure(molecule, mol)
     lewis = repaired(molecule, proposed)
@@ -24,7 +24,10 @@ def gasteiger(molecule: Molecule) -> list[float] | Failure:
 
 
 def _net_formal_charges(lewis: Molecule) -> list[float]:
-    """Opposite charges on bonded atoms, as in a nitro group, are only a way to write it, and cancel."""
+    """Return the formal charges without the opposite ones on bonded atoms.
+
+    Those, as in a nitro group, are only a way to write the group.
+    """
     assert lewis.bonds is not None and lewis.formal_charges is not None
     charges = [float(charge) for charge in lewis.formal_charges]
     for first, second, _ in lewis.bonds:
@@ -36,7 +39,7 @@ def _net_formal_charges(lewis: Molecule) -> list[float]:
 
 
 def _shared_among_end_oxygens(lewis: Molecule, charges: list[float]) -> list[float]:
-    """The charges, with those of the end oxygens on one atom replaced by their mean."""
+    """Replace the charges of the terminal oxygens on each atom by their mean."""
     shared = list(charges)
     partners = partners_by_atom(lewis.bonds or [])
     for neighbours in partners.values():

@@ -64,7 +64,7 @@ def from_lewis_structure(molecule: Molecule, has_all_hydrogens: bool) -> Mol | F
 
 
 def to_molecule(mol: Mol) -> Molecule:
-    """The atoms, their positions, the formal charges and the bonds of one Kekulé structure."""
+    """Convert RDKit's molecule to plain lists, with the bond orders of one Kekulé structure."""
     mol = Chem.Mol(mol)
     Chem.Kekulize(mol)
     atoms = list(mol.GetAtoms())

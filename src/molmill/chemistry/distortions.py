@@ -22,15 +22,20 @@ _CONTACT = 1.1  # in covalent radii, a distance that only bonded atoms have
 
 
 class Reference(NamedTuple):
+    """The geometry that GAFF's result is judged against. Both sets of positions are (atoms, 3), in Å."""
+
     name: str
     positions: np.ndarray
     input_positions: np.ndarray
     bonds: list[tuple[int, int]]
-    leeway: float  # the factor on the tolerances
+    tolerance_factor: float  # multiplies BOND_TOLERANCE and ANGLE_TOLERANCE
 
 
 def distortion(request: tuple[Molecule, list[list[float]]]) -> str | None:
-    """Describe the worst bond, angle or contact of a molecule's GAFF positions, or give None if they are sound."""
+    """Describe the worst bond, angle or contact that GAFF gave a molecule, or return None if all are sound.
+
+    The request is the molecule as it was given, and its (atoms, 3) positions in Å after GAFF.
+    """
     molecule, gaff_positions = request
     positions = np.array(gaff_positions)
     reference = _reference(molecule)
@@ -43,7 +48,10 @@ def distortion(request: tuple[Molecule, list[list[float]]]) -> str | None:
 
 
 def _reference(molecule: Molecule) -> Reference:
-    """The input relaxed with MMFF94. UFF, or at last the input itself, is a rougher guide and gets more leeway."""
+    """Relax the input with MMFF94, or else with UFF, or else take it as it is.
+
+    The last two are rougher guides, and get wider tolerances.
+    """
     lewis = lewis_structure(molecule)
     bonded = proposed_structure(molecule) if isinstance(lewis, Failure) else lewis
     bonds = [(first, second) for first, second, _ in bonded.bonds or ()]
@@ -51,10 +59,12 @@ def _reference(molecule: Molecule) -> Reference:
     force_field = mol if isinstance(mol, Failure) else force_field_for(mol)
     start = np.array(molecule.positions)
     if isinstance(force_field, Failure):
-        return Reference(name="the input", positions=start, input_positions=start, bonds=bonds, leeway=2.0)
+        return Reference(name="the input", positions=start, input_positions=start, bonds=bonds, tolerance_factor=2.0)
     relaxed = relaxed_positions(mol, force_field)
-    leeway = 1.0 if force_field == "MMFF94" else 1.5
-    return Reference(name=force_field, positions=relaxed, input_positions=start, bonds=bonds, leeway=leeway)
+    tolerance_factor = 1.0 if force_field == "MMFF94" else 1.5
+    return Reference(
+        name=force_field, positions=relaxed, input_positions=start, bonds=bonds, tolerance_factor=tolerance_factor
+    )
 
 
 def _distorted_bond(labels: list[str], positions: np.ndarray, reference: Reference) -> str | None:
@@ -63,7 +73,7 @@ def _distorted_bond(labels: list[str], positions: np.ndarray, reference: Referen
     found = _lengths(positions, reference.bonds)
     expected = _lengths(reference.positions, reference.bonds)
     given = _lengths(reference.input_positions, reference.bonds)
-    worst = _worst(found, expected, given, BOND_TOLERANCE * reference.leeway)
+    worst = _worst(found, expected, given, BOND_TOLERANCE * reference.tolerance_factor)
     if worst is None:
         return None
     bond = "–".join(labels[atom] for atom in reference.bonds[worst])
@@ -78,7 +88,7 @@ def _distorted_angle(labels: list[str], positions: np.ndarray, reference: Refere
     found = _angles(positions, triples)
     expected = _angles(reference.positions, triples)
     given = _angles(reference.input_positions, triples)
-    worst = _worst(found, expected, given, ANGLE_TOLERANCE * reference.leeway)
+    worst = _worst(found, expected, given, ANGLE_TOLERANCE * reference.tolerance_factor)
     if worst is None:
         return None
     angle = "–".join(labels[atom] for atom in triples[worst])
@@ -96,7 +106,10 @@ def _worst(found: np.ndarray, expected: np.ndarray, given: np.ndarray, tolerance
 
 
 def _collapsed_pair(labels: list[str], positions: np.ndarray, reference: Reference, radii: np.ndarray) -> str | None:
-    """GAFF's hydroxyl hydrogens have no repulsion, and can fall into an acceptor."""
+    """Describe two unbonded atoms that GAFF made touch.
+
+    Its hydroxyl hydrogens have no repulsion, and can fall into an acceptor.
+    """
     found = np.linalg.norm(positions[:, None] - positions, axis=2)
     expected = np.linalg.norm(reference.positions[:, None] - reference.positions, axis=2)
     contact = _CONTACT * (radii[:, None] + radii)
@@ -113,7 +126,7 @@ def _lengths(positions: np.ndarray, pairs: list[tuple[int, int]]) -> np.ndarray:
 
 
 def _angles(positions: np.ndarray, triples: list[tuple[int, int, int]]) -> np.ndarray:
-    """In degrees, at the middle atom of each triple."""
+    """Return the angle in degrees at the middle atom of each triple."""
     left, centre, right = positions[np.transpose(triples)]
     sines = np.linalg.norm(np.cross(left - centre, right - centre), axis=1)
     cosines = np.sum((left - centre) * (right - centre), axis=1)

@@ -27,13 +27,16 @@ BOND_RANGE = (0.7, 1.3)  # a sound bond's length, as a multiple of its atoms' co
 
 
 def embed(request: str | Molecule) -> Built | Failure:
-    """From a SMILES, a molfile or a file's own bonds to a relaxed geometry of the parent, with all its hydrogens."""
+    """Build a relaxed 3D geometry from a SMILES, a molfile or a file's own bonds.
+
+    The result has all its hydrogens, and is the parent if the input is a salt or solvate.
+    """
     form = _requested_form(request)
     return form if isinstance(form, Failure) else _embedded(form)
 
 
 def embed_structure(molecule: Molecule) -> Built | Failure:
-    """From a 3D structure with all its hydrogens to the geometry that its SMILES would get."""
+    """Build the geometry that a 3D structure's SMILES would get. The structure must have all its hydrogens."""
     lewis = lewis_structure(molecule)
     if isinstance(lewis, Failure):
         return lewis
@@ -45,7 +48,7 @@ def embed_structure(molecule: Molecule) -> Built | Failure:
 
 
 def outline(request: str | Molecule) -> Built | Failure:
-    """What `embed` would give, but with its atoms far apart on a line: enough to count them, and far quicker."""
+    """Return the atoms that `embed` would give, but far apart on a line, which is enough to count them quickly."""
     form = _requested_form(request)
     if isinstance(form, Failure):
         return form
@@ -78,7 +81,7 @@ def _embedded(form: CanonicalForm) -> Built | Failure:
             continue
         mol.GetConformer().SetPositions(relaxed_positions(mol, force_field))
         built = _built(form, mol, force_field)
-        if bond := _unsound_bond(built.molecule):
+        if bond := _impossible_bond(built.molecule):
             cause = f"{force_field} makes its {bond}; give it in 3D"
         elif not has_its_stereochemistry(mol):
             cause = f"relaxing it with {force_field} changes its stereochemistry"
@@ -88,7 +91,7 @@ def _embedded(form: CanonicalForm) -> Built | Failure:
 
 
 def _first_coordinates(form: CanonicalForm, attempt: int) -> Mol | None:
-    """One conformer with all hydrogens. Later attempts are slower, and assume less about the molecule."""
+    """Embed one conformer with all hydrogens. Later attempts are slower, and assume less about the molecule."""
     settings: Any = rdDistGeom.ETKDGv3()
     settings.randomSeed = SEED + attempt
     settings.maxIterations = 10 if attempt == 0 else 50
@@ -114,7 +117,7 @@ def _built(form: CanonicalForm, mol: Mol, force_field: str) -> Built:
     return Built(molecule=molecule, origins=form.origins, force_field=force_field, removed=form.removed)
 
 
-def _unsound_bond(molecule: Molecule) -> str | None:
+def _impossible_bond(molecule: Molecule) -> str | None:
     """Describe a bond of an impossible length, which a force field can give to a group that it was not made for."""
     numbers = np.array(molecule.numbers)
     positions = np.array(molecule.positions)

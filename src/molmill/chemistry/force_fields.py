@@ -10,13 +10,13 @@ from molmill.chemistry.worker import Failure
 # RDKit's default. Bonds and angles have settled by then, and further steps mostly turn soft torsions.
 MAX_STEPS = 200
 FORCE_TOLERANCE = 5e-3  # RDKit's own measure of the gradient, which it scales with the energy
-ROUNDS = 5
+MAX_ROUNDS = 5
 MAX_FORCE = 10.0  # kcal/(mol Å), which stretches a bond by about 0.02 Å
 _NUDGE = 0.03  # Å
 
 
 def force_field_for(mol: Mol) -> str | Failure:
-    """The name of the force field that has parameters for a molecule with all its hydrogens."""
+    """Name the force field, "MMFF94" or else "UFF", that has parameters for a molecule with all its hydrogens."""
     if mol.GetNumAtoms() == 1:  # which needs none
         return "UFF"
     if rdForceFieldHelpers.MMFFHasAllMoleculeParams(Chem.Mol(mol)):
@@ -28,7 +28,7 @@ def force_field_for(mol: Mol) -> str | Failure:
 
 
 def relaxed_positions(mol: Mol, force_field: str) -> np.ndarray:
-    """(atoms, 3) positions in Å, downhill from the molecule's own."""
+    """Minimise the energy from the molecule's own coordinates, and return the (atoms, 3) positions in Å."""
     mol = Chem.Mol(mol)  # MMFF94 marks aromatic rings by its own rules, which must not reach the caller's bonds
     conformer = mol.GetConformer()
     if mol.GetNumAtoms() > 1:
@@ -41,7 +41,7 @@ def relaxed_positions(mol: Mol, force_field: str) -> np.ndarray:
         else:
             field = rdForceFieldHelpers.UFFGetMoleculeForceField(mol)
         # RDKit's minimiser sometimes stalls with a bond still stretched, and starting it again frees it.
-        for _ in range(ROUNDS):
+        for _ in range(MAX_ROUNDS):
             field.Minimize(maxIts=MAX_STEPS, forceTol=FORCE_TOLERANCE)
             if np.abs(field.CalcGrad()).max() < MAX_FORCE:
                 break

@@ -22,16 +22,16 @@ from molmill.record import AROMATIC
 MAX_MISFIT = 2.0  # of any one atom or bond in the best placement; see `misfits` for the unit
 MARGIN = 3.0  # by which every other placement must be worse
 COUNT_MARGIN = 8.0  # the same for one with more or fewer hydrogens: a rough geometry can favour a dihydropyrazine
-_CONTRADICTION = 6.0  # a misfit of a saturated carbon that no real geometry has
+_IMPOSSIBLE_MISFIT = 6.0  # a misfit of a saturated carbon that no real geometry has
 _ACROSS_A_RING = 1.17  # in covalent radii, a distance beyond which two atoms of one four-membered ring are not bonded
 _ION_SITES = {("N", 1), ("P", 1), ("S", 1), ("N", -1), ("O", -1), ("S", -1)}  # where an ion may have its charge
-_CURE = "give it with its hydrogens, or as SDF with its bond orders and charges"
+_ADVICE = "give it with its hydrogens, or as SDF with its bond orders and charges"
 
 
 def add_hydrogens(molecule: Molecule) -> Built | Failure:
-    """The molecule's own atoms where they were, followed by its missing hydrogens."""
+    """Add the hydrogens that a molecule lacks. Its own atoms stay where they are, and the new ones follow them."""
     if atom := _carbon_that_is_not_saturated(molecule):
-        return Failure(f"its file has only single bonds, but {atom} has the geometry of a multiple bond; {_CURE}")
+        return Failure(f"its file has only single bonds, but {atom} has the geometry of a multiple bond; {_ADVICE}")
     mol = _completed(molecule)
     if isinstance(mol, Failure):
         return mol
@@ -41,7 +41,7 @@ def add_hydrogens(molecule: Molecule) -> Built | Failure:
 
 
 def with_implicit_hydrogens(molecule: Molecule) -> Mol | Failure:
-    """RDKit's molecule for a file's own bonds, whether the file has all its hydrogens, the polar ones or none."""
+    """Convert a file's own bonds to RDKit's molecule, whether it has all, only polar or no hydrogens."""
     pairs = [{molecule.numbers[first], molecule.numbers[second]} for first, second, _ in molecule.bonds or ()]
     if {1, 6} not in pairs:
         return _completed(molecule)
@@ -52,11 +52,13 @@ def with_implicit_hydrogens(molecule: Molecule) -> Mol | Failure:
 
 
 def _completed(molecule: Molecule) -> Mol | Failure:
-    """RDKit's molecule, in which the missing hydrogens are implicit."""
+    """Convert to RDKit's molecule, in which the missing hydrogens are implicit."""
     if molecule.multiplicity > 1:
         return Failure("an unpaired electron cannot be told from a missing hydrogen; give it with its hydrogens")
     skeleton = _skeleton(molecule)
-    if molecule.bonds is not None and not any(_is_open(skeleton, molecule, bond) for bond in molecule.bonds):
+    if molecule.bonds is not None and not any(
+        _has_undecided_order(skeleton, molecule, bond) for bond in molecule.bonds
+    ):
         charges = stated_charges(molecule) or [0] * len(molecule.numbers)
         mol = from_lewis_structure(molecule._replace(formal_charges=charges), has_all_hydrogens=False)
         if not isinstance(mol, Failure):  # otherwise it lacks formal charges, as mol2 files do
@@ -69,12 +71,13 @@ def _completed(molecule: Molecule) -> Mol | Failure:
 
 
 def _certain_assignment(molecule: Molecule, skeleton: Mol) -> Assignment | Failure:
+    """Find the placement of hydrogens that fits best, or fail if it fits badly or another fits nearly as well."""
     surroundings = _surroundings(molecule, skeleton)
     for index, atom in enumerate(surroundings):
         # A lone oxygen is water, but a lone chlorine could be chloride or hydrogen chloride.
         is_lone = not atom.partners and atom.symbol != "O" and len(surroundings) > 1
         if 0 not in VALENCES.get(atom.symbol, {}) or (is_lone and molecule.bonds is None):
-            return Failure(f"its geometry does not tell the charge and bonds of {_label(molecule, index)}; {_CURE}")
+            return Failure(f"its geometry does not tell the charge and bonds of {_label(molecule, index)}; {_ADVICE}")
     bonds = _bond_choices(molecule, skeleton)
     undecided = {atom for bond in bonds if len(bond.costs) > 1 for atom in (bond.first, bond.second)}
     atoms = []
@@ -84,31 +87,33 @@ def _certain_assignment(molecule: Molecule, skeleton: Mol) -> Assignment | Failu
 
     best = cheapest_assignment(atoms, bonds, charge=molecule.charge, max_unpaired=0)
     if best is None:
-        return Failure(f"no placement of them gives it valid valences and a charge of {molecule.charge:+g}; {_CURE}")
-    if molecule.bonds is None and (place := _worst_misfit(molecule, best, bonds)):
-        return Failure(f"no placement of them fits its geometry at {place}; {_CURE}")
-    if rival := _close_rival(best, atoms, bonds, molecule.charge):
-        counts = [(ours.hydrogens, theirs.hydrogens) for ours, theirs in zip(best.states, rival.states, strict=True)]
+        return Failure(f"no placement of them gives it valid valences and a charge of {molecule.charge:+g}; {_ADVICE}")
+    place = _worst_misfit(molecule, best, bonds) if molecule.bonds is None else None
+    if place:
+        return Failure(f"no placement of them fits its geometry at {place}; {_ADVICE}")
+    if alternative := _close_alternative(best, atoms, bonds, molecule.charge):
+        states = zip(best.states, alternative.states, strict=True)
+        counts = [(ours.hydrogens, theirs.hydrogens) for ours, theirs in states]
         index = next(index for index, (ours, theirs) in enumerate(counts) if ours != theirs)
         fewer, more = sorted(counts[index])
-        return Failure(f"its geometry does not tell whether {_label(molecule, index)} has {fewer} or {more}; {_CURE}")
+        return Failure(f"its geometry does not tell whether {_label(molecule, index)} has {fewer} or {more}; {_ADVICE}")
     return best
 
 
-def _close_rival(
+def _close_alternative(
     best: Assignment, atoms: list[list[AtomState]], bonds: list[BondChoice], charge: float
 ) -> Assignment | None:
-    """Another placement of the hydrogens that fits nearly as well as the best, if there is one."""
-    rival = cheapest_assignment(atoms, bonds, charge=charge, max_unpaired=0, other_hydrogens_than=best)
-    if rival is None or rival.cost >= best.cost + COUNT_MARGIN:
+    """Find another placement of the hydrogens that fits nearly as well as the best, if there is one."""
+    alternative = cheapest_assignment(atoms, bonds, charge=charge, max_unpaired=0, other_hydrogens_than=best)
+    if alternative is None or alternative.cost >= best.cost + COUNT_MARGIN:
         return None
-    if rival.cost < best.cost + MARGIN:
-        return rival
+    if alternative.cost < best.cost + MARGIN:
+        return alternative
     count = sum(state.hydrogens for state in best.states)
     for fewer_or_more in (0, count - 1), (count + 1, math.inf):
-        rival = cheapest_assignment(atoms, bonds, charge=charge, max_unpaired=0, total_hydrogens=fewer_or_more)
-        if rival is not None and rival.cost < best.cost + COUNT_MARGIN:
-            return rival
+        alternative = cheapest_assignment(atoms, bonds, charge=charge, max_unpaired=0, total_hydrogens=fewer_or_more)
+        if alternative is not None and alternative.cost < best.cost + COUNT_MARGIN:
+            return alternative
     return None
 
 
@@ -122,35 +127,46 @@ def _worst_misfit(molecule: Molecule, best: Assignment, bonds: list[BondChoice])
 
 
 def _carbon_that_is_not_saturated(molecule: Molecule) -> str | None:
-    """Some programs write every bond as single, and then the orders prove nothing."""
+    """Name a carbon whose geometry contradicts a file that has only single bonds.
+
+    Some programs write every bond as single, and then the orders prove nothing.
+    """
     if molecule.bonds is None or any(order != 1 for _, _, order in molecule.bonds):
         return None
     for index, atom in enumerate(_surroundings(molecule, _skeleton(molecule))):
         degree = len(atom.partners)
         if atom.symbol == "C" and degree < 4 and not (molecule.formal_charges and molecule.formal_charges[index]):
             saturated = AtomState(valence=degree, hydrogens=4 - degree)
-            if atom_misfit(atom, saturated, linear_partners=[False] * degree) > _CONTRADICTION:
+            if atom_misfit(atom, saturated, linear_partners=[False] * degree) > _IMPOSSIBLE_MISFIT:
                 return _label(molecule, index)
     return None
 
 
 def _skeleton(molecule: Molecule) -> Mol:
-    """Which atoms are bonded, and their rings. Its bonds have no orders."""
+    """Build RDKit's molecule of which atoms are bonded, and of their rings. Its bonds have no orders."""
     skeleton = Chem.RWMol()
     for number in molecule.numbers:
         skeleton.AddAtom(Chem.Atom(number))
     bonds = proposed_structure(molecule).bonds if molecule.bonds is None else molecule.bonds
     for first, second, _ in bonds or ():
         skeleton.AddBond(first, second)
-    # Without their hydrogens, nothing stops Open Babel from bonding the bridgeheads of a bicyclo[1.1.1]pentane.
-    for first, second, _ in (bonds or ()) if molecule.bonds is None else ():
+    if molecule.bonds is None:
+        _remove_bonds_across_rings(skeleton, molecule, bonds or [])
+    Chem.GetSymmSSSR(skeleton)
+    return skeleton
+
+
+def _remove_bonds_across_rings(skeleton: Mol, molecule: Molecule, bonds: list[list[int]]) -> None:
+    """Remove the long perceived bonds that cross a four-membered ring.
+
+    Without their hydrogens, nothing stops Open Babel from bonding the bridgeheads of a bicyclo[1.1.1]pentane.
+    """
+    for first, second, _ in bonds:
         length = math.dist(molecule.positions[first], molecule.positions[second])
         if length > _ACROSS_A_RING * (RADII[molecule.numbers[first]] + RADII[molecule.numbers[second]]):
             common = set(_partners(skeleton.GetAtomWithIdx(first))) & set(_partners(skeleton.GetAtomWithIdx(second)))
             if len(common) > 1:
                 skeleton.RemoveBond(first, second)
-    Chem.GetSymmSSSR(skeleton)
-    return skeleton
 
 
 def _surroundings(molecule: Molecule, skeleton: Mol) -> list[Surroundings]:
@@ -175,7 +191,7 @@ def _bond_choices(molecule: Molecule, skeleton: Mol) -> list[BondChoice]:
     for bond in skeleton.GetBonds():
         first, second = bond.GetBeginAtomIdx(), bond.GetEndAtomIdx()
         own = None if molecule.bonds is None else molecule.bonds[bond.GetIdx()]
-        if own is not None and not _is_open(skeleton, molecule, own):
+        if own is not None and not _has_undecided_order(skeleton, molecule, own):
             choices.append(BondChoice(first, second, {own[2]: 0.0}))
             continue
         length = math.dist(molecule.positions[first], molecule.positions[second])
@@ -187,7 +203,7 @@ def _bond_choices(molecule: Molecule, skeleton: Mol) -> list[BondChoice]:
     return choices
 
 
-def _is_open(skeleton: Mol, molecule: Molecule, bond: list[int]) -> bool:
+def _has_undecided_order(skeleton: Mol, molecule: Molecule, bond: list[int]) -> bool:
     """Whether a file's bond leaves its order open: an aromatic one, or one of a nitro group without its charges."""
     first, second, order = bond
     if order == AROMATIC:
@@ -210,15 +226,16 @@ def _atom_states(
     for charge, totals in VALENCES[own.symbol].items():
         if stated and charge != stated:
             continue
-        is_paired = _may_be_in_a_dipolar_group(own, charge, surroundings[_partners(atom)[0]] if own.partners else own)
-        is_the_ions = stated is None and charge * molecule.charge > 0 and (own.symbol, charge) in _ION_SITES
-        if charge and not (stated or is_paired or is_the_ions):
+        first_partner = surroundings[_partners(atom)[0]] if own.partners else own
+        is_paired = _may_be_in_a_dipolar_group(own, charge, first_partner)
+        carries_net_charge = stated is None and charge * molecule.charge > 0 and (own.symbol, charge) in _ION_SITES
+        if charge and not (stated or is_paired or carries_net_charge):
             continue
         for total in totals:
             most_hydrogens = total - len(own.partners)
             if total > totals[0]:  # with an expanded octet, only phosphorus bears one, as its fourth partner
                 most_hydrogens = min(most_hydrogens, int(own.symbol == "P" and len(own.partners) < 4))
-            if charge and not (stated or is_the_ions):
+            if charge and not (stated or carries_net_charge):
                 most_hydrogens = min(most_hydrogens, 0)
             for hydrogens in range(most_hydrogens + 1):
                 state = AtomState(valence=total - hydrogens, charge=charge, hydrogens=hydrogens)

@@ -45,7 +45,7 @@ _FLATTEST_TETRAHEDRAL, _LEAST_FLAT_TRIGONAL = 0.5, 0.4
 
 
 class Surroundings(NamedTuple):
-    """An atom and its bonded partners."""
+    """The geometry around one atom: its element, its bonded partners and the vectors to them."""
 
     symbol: str
     partners: list[str]  # their elements
@@ -54,21 +54,26 @@ class Surroundings(NamedTuple):
 
     @property
     def lengths(self) -> list[float]:
+        """The length in Å of the bond to each partner."""
         return [math.hypot(*vector) for vector in self.vectors]
 
     @property
     def angle(self) -> float:
-        """In degrees, between its first two bonds."""
+        """The angle in degrees between the atom's first two bonds."""
         cosine = self.vectors[0] @ self.vectors[1] / math.prod(self.lengths[:2])
         return math.degrees(math.acos(np.clip(cosine, -1, 1)))
 
     @property
     def is_linear(self) -> bool:
+        """Whether the atom has two partners that lie nearly opposite each other, as in an alkyne."""
         return len(self.partners) == 2 and self.angle > _LINEAR
 
 
 def bond_misfits(first: int, second: int, length: float, to_oxide: bool) -> dict[int, float]:
-    """By bond order, for two atomic numbers. `to_oxide` says that an oxygen at its end may have a negative charge."""
+    """Return the misfit of each possible order for a bond of `length` Å between two atomic numbers.
+
+    `to_oxide` says that an oxygen at its end may have a negative charge.
+    """
     symbols = sorted((SYMBOLS[first], SYMBOLS[second]))
     if "H" in symbols:
         return {1: 0.0}
@@ -82,7 +87,10 @@ def bond_misfits(first: int, second: int, length: float, to_oxide: bool) -> dict
 
 
 def atom_misfit(atom: Surroundings, state: AtomState, linear_partners: list[bool]) -> float:
-    """The misfit of an atom's bond lengths and angles, if it had the hydrogens and the valence of a state."""
+    """Return the misfit of an atom's bond lengths and angles, if it had the hydrogens and valence of `state`.
+
+    `linear_partners` says of each partner whether it is linear, because a bond beside a triple bond is shorter.
+    """
     pi_bonds = state.valence - len(atom.partners)
     misfit = _shape_misfit(atom, state, pi_bonds)
     for partner, length, is_linear in zip(atom.partners, atom.lengths, linear_partners, strict=True):
@@ -90,7 +98,9 @@ def atom_misfit(atom: Surroundings, state: AtomState, linear_partners: list[bool
             shortest = _SHORTEST_IF_SATURATED.get(atom.symbol, {}).get(partner, 0.0)
             if state.charge > 0 and atom.symbol == "N" and partner == "C":  # an ammonium ion is not conjugated
                 shortest = _SHORTEST_IF_SATURATED["C"]["N"]
-            misfit += _too_short(length, shortest - _SHORTER_BESIDE_TRIPLE_BOND * is_linear)
+            if is_linear:
+                shortest -= _SHORTER_BESIDE_TRIPLE_BOND
+            misfit += _too_short(length, shortest)
         if atom.symbol == "O" and state.charge < 0:
             misfit += _too_long(length, _LONGEST_TO_OXIDE.get(partner, math.inf))
     return misfit
@@ -99,7 +109,8 @@ def atom_misfit(atom: Surroundings, state: AtomState, linear_partners: list[bool
 def _shape_misfit(atom: Surroundings, state: AtomState, pi_bonds: int) -> float:
     if atom.symbol == "C" and len(atom.partners) == 3:
         volume = abs(np.linalg.det(atom.vectors)) / math.prod(atom.lengths)
-        return 20 * max(0.0, volume - _LEAST_FLAT_TRIGONAL if pi_bonds else _FLATTEST_TETRAHEDRAL - volume)
+        excess = volume - _LEAST_FLAT_TRIGONAL if pi_bonds else _FLATTEST_TETRAHEDRAL - volume
+        return 20 * max(0.0, excess)
     if atom.symbol not in ("C", "N") or len(atom.partners) != 2:
         return 0.0
     if pi_bonds == 2:
@@ -108,7 +119,8 @@ def _shape_misfit(atom: Surroundings, state: AtomState, pi_bonds: int) -> float:
         return max(0.0, atom.angle - (145 if pi_bonds else 122)) / 2
     if atom.ring_size in _RING_NITROGEN_ANGLES and max(atom.lengths) < _CONJUGATED:
         widest_bare, narrowest_with_hydrogen = _RING_NITROGEN_ANGLES[atom.ring_size]
-        return max(0.0, narrowest_with_hydrogen - atom.angle if state.hydrogens else atom.angle - widest_bare) / 2
+        excess = narrowest_with_hydrogen - atom.angle if state.hydrogens else atom.angle - widest_bare
+        return max(0.0, excess) / 2
     return 0.0
 
 

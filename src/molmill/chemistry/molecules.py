@@ -13,6 +13,8 @@ NEW_ATOM = -1  # the origin of a hydrogen that the input did not have
 
 
 class Molecule(NamedTuple):
+    """One molecule as plain lists, which is the form in which it is sent to a worker process and back."""
+
     numbers: list[int]
     positions: list[list[float]]  # Å
     charge: float = 0.0
@@ -31,6 +33,7 @@ class Built(NamedTuple):
 
 
 def molecule_of(record: Record, limit: int) -> Molecule | Failure:
+    """Convert a record for a worker, or give a `Failure` if it is periodic or has more than `limit` atoms."""
     if any(record.pbc):
         return Failure("it is periodic, and this method treats only molecules")
     if len(record.numbers) > limit:
@@ -46,20 +49,20 @@ def molecule_of(record: Record, limit: int) -> Molecule | Failure:
 
 
 def stated_charges(molecule: Molecule) -> list[int]:
-    """The input's formal charges, if it has any and they add up to its total charge. Otherwise the list is empty."""
+    """Return the input's formal charges if it has any and they add up to its total charge, or else an empty list."""
     charges = molecule.formal_charges or []
     return charges if any(charges) and sum(charges) == molecule.charge else []
 
 
 def unpaired_electrons(molecule: Molecule) -> int:
-    """As the multiplicity states, or else the fewest that the molecule's electrons allow."""
+    """Count the unpaired electrons that the multiplicity states, or else the fewest that the electrons allow."""
     if molecule.multiplicity:
         return molecule.multiplicity - 1
     return round(sum(molecule.numbers) - molecule.charge) % 2
 
 
 def partners_by_atom(bonds: Iterable[Sequence[int]]) -> dict[int, list[int]]:
-    """The atoms that each atom is bonded to. A bond starts with its two atoms."""
+    """Map each atom to the atoms that it is bonded to. Each bond must start with its two atoms' indices."""
     partners = defaultdict(list)
     for first, second, *_ in bonds:
         partners[first].append(second)

@@ -128,9 +128,10 @@ def without_ionic_bonds(mol: Mol) -> Mol:
 
 
 def parent_of(mol: Mol) -> tuple[Mol, str] | Failure:
-    """The parent, and the SMILES of the other parts. A molecule of one part is its own parent, whatever its charge.
+    """Return the parent of a salt or solvate, and the SMILES of its other parts.
 
-    The molecule's hydrogens must be implicit. The parent is neutralised unless only solvents were removed.
+    A molecule of one part is its own parent, whatever its charge. Otherwise the parent is neutralised, unless only
+    solvents were removed. The molecule's hydrogens must be implicit.
     """
     if len(Chem.GetMolFrags(mol)) == 1:
         return mol, ""
@@ -139,18 +140,18 @@ def parent_of(mol: Mol) -> tuple[Mol, str] | Failure:
     unknown = [part for part in organic if _identity(part) not in _solvents() | _organic_counter_ions()]
     candidates = unknown or organic  # the parent of sodium acetate is acetic acid
     kinds = sorted({Chem.MolToSmiles(_UNCHARGER.uncharge(part)) for part in candidates})
-    cure = "keep the part that you mean"
+    advice = "keep the part that you mean"
     if not any(_has_carbon(part) for part in candidates):
-        return Failure(f"it has {len(parts)} separate parts, and none is an organic parent; {cure}")
+        return Failure(f"it has {len(parts)} separate parts, and none is an organic parent; {advice}")
     if len(kinds) > 1:
         named = " or ".join(kind[:60] for kind in kinds[:3])
-        return Failure(f"it has {len(parts)} separate parts, and its parent could be {named}; {cure}")
+        return Failure(f"it has {len(parts)} separate parts, and its parent could be {named}; {advice}")
 
     parent = min(candidates, key=lambda part: (abs(Chem.GetFormalCharge(part)), Chem.MolToSmiles(part)))
     others = [part for part in parts if part is not parent]
     solvents = [part for part in others if _identity(part) in _solvents() and not Chem.GetFormalCharge(part)]
     if unknown and any(part.GetNumHeavyAtoms() >= parent.GetNumHeavyAtoms() for part in solvents):
-        return Failure(f"it has {len(parts)} separate parts, and is a mixture of liquids and not a solvate; {cure}")
+        return Failure(f"it has {len(parts)} separate parts, and is a mixture of liquids and not a solvate; {advice}")
     if len(solvents) < len(others):
         parent = _UNCHARGER.uncharge(parent)
         Chem.SanitizeMol(parent)

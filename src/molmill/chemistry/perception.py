@@ -45,24 +45,27 @@ _DOUBTFUL_BOND = 1.15  # a length beyond which two atoms may only be close, as a
 
 
 def lewis_structure(molecule: Molecule) -> Molecule | Failure:
-    """The molecule with bonds of order 1 to 3 and with formal charges, or the cause if it has no valid valences."""
+    """Give a molecule bonds of order 1 to 3 and formal charges, or a `Failure` if none make its valences valid."""
     return repaired(molecule, proposed_structure(molecule))
 
 
 def sybyl_types(molecule: Molecule) -> tuple[list[str], list[tuple[int, int, str]]]:
-    """As `babel.sybyl_types`, with perceived bonds repaired where that is possible."""
+    """Return the types of `babel.sybyl_types`, after repairing perceived bonds where that is possible."""
     lewis = lewis_structure(molecule) if molecule.bonds is None else molecule
     return babel.sybyl_types(molecule if isinstance(lewis, Failure) else lewis)
 
 
 def proposed_structure(molecule: Molecule, mol: Any = None) -> Molecule:
-    """The molecule with Open Babel's bonds and the input's formal charges. `mol` saves perceiving it again."""
+    """Give a molecule Open Babel's bonds and the input's formal charges, without checking its valences.
+
+    `mol` is the result of `babel.perceived`, if the caller has it already.
+    """
     bonds = babel.bonds_of(babel.perceived(molecule) if mol is None else mol)
     return molecule._replace(bonds=bonds, formal_charges=stated_charges(molecule) or [0] * len(molecule.numbers))
 
 
 def repaired(molecule: Molecule, proposed: Molecule) -> Molecule | Failure:
-    """The proposed structure itself if its valences are valid, and else the best one that has valid valences."""
+    """Return the proposed structure if its valences are valid, and otherwise the best one whose valences are."""
     assert proposed.bonds is not None
     bonds = proposed.bonds
     stated = stated_charges(molecule)
@@ -167,19 +170,28 @@ def _atom_states(molecule: Molecule, bonds: list[list[int]]) -> list[list[AtomSt
 
 
 def _perceived_bond_choice(molecule: Molecule, bond: list[int]) -> BondChoice:
-    """A short bond is the cheapest place for a higher order. Of equal choices, the proposed order is kept."""
+    """Price the orders of a perceived bond.
+
+    A short bond is the cheapest place for a higher order. Of equal choices, the proposed order is kept.
+    """
     first, second, proposed_order = bond
     if 1 in (molecule.numbers[first], molecule.numbers[second]):
         return BondChoice(first, second, {1: 0.0})
     length = _length_in_radii(molecule, first, second)
-    costs = {order: 10 * (order - 1) * (length - _SINGLE_BOND) + 0.2 * (order != proposed_order) for order in (1, 2, 3)}
+    costs = {}
+    for order in 1, 2, 3:
+        change_cost = 0.0 if order == proposed_order else 0.2
+        costs[order] = 10 * (order - 1) * (length - _SINGLE_BOND) + change_cost
     if length > _DOUBTFUL_BOND:
         costs[0] = 1.0
     return BondChoice(first, second, costs)
 
 
 def _own_bond_choices(molecule: Molecule) -> list[BondChoice]:
-    """A file's orders change as little as they can. Only a short bond's may rise, lest it hide missing hydrogens."""
+    """Price the orders of a file's own bonds, so that they change as little as they can.
+
+    Only a short bond's order may rise, because a higher order could hide missing hydrogens.
+    """
     choices = []
     for first, second, own_order in molecule.bonds or ():
         if own_order == AROMATIC:

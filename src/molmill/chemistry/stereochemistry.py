@@ -19,7 +19,10 @@ _LABILE_DOUBLE_BOND = Chem.MolFromSmarts("[#7;H1;X2]=*")
 
 
 def with_stable_stereochemistry(mol: Mol) -> Mol:
-    """A molecule that was read from 3D coordinates, with only the stereochemistry that tells compounds apart."""
+    """Copy a molecule that was read from 3D coordinates, with only the stereochemistry that tells compounds apart.
+
+    A phosphine gains its handedness. An amine, which inverts freely, and other labile groups lose theirs.
+    """
     mol = Chem.Mol(mol)
     positions = mol.GetConformer().GetPositions()
     for (centre,) in mol.GetSubstructMatches(_PHOSPHINE):
@@ -34,7 +37,7 @@ def with_stable_stereochemistry(mol: Mol) -> Mol:
 
 
 def has_its_stereochemistry(mol: Mol) -> bool:
-    """Whether a molecule's coordinates have every tetrahedral centre and double bond as it states them."""
+    """Tell whether a molecule's coordinates have every tetrahedral centre and double bond as it states them."""
     conformer = mol.GetConformer()
     positions = conformer.GetPositions()
     for atom in mol.GetAtoms():
@@ -52,7 +55,10 @@ def has_its_stereochemistry(mol: Mol) -> bool:
 
 
 def _handedness(atom: Chem.Atom, positions: np.ndarray) -> Chem.ChiralType:
-    """From the sign of the volume that the first three bonds span. A lone pair counts as the fourth bond."""
+    """Read a centre's handedness from the sign of the volume that its first three bonds span.
+
+    A lone pair counts as the fourth bond.
+    """
     partners = [bond.GetOtherAtomIdx(atom.GetIdx()) for bond in atom.GetBonds()]
     corner = partners[3] if len(partners) > 3 else atom.GetIdx()
     volume = np.linalg.det(positions[partners[:3]] - positions[corner])

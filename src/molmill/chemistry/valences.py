@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 
 class AtomState(NamedTuple):
+    """One way for an atom to fill its valence, with a cost that is higher the less plausible it is."""
+
     valence: int  # the sum of the orders of its bonds, without those to missing hydrogens
     charge: int = 0
     unpaired: int = 0
@@ -19,12 +21,16 @@ class AtomState(NamedTuple):
 
 
 class BondChoice(NamedTuple):
+    """The orders that the bond between two 0-based atoms may have, each with its cost."""
+
     first: int
     second: int
     costs: Mapping[int, float]  # by order, where 0 is no bond
 
 
 class Assignment(NamedTuple):
+    """A chosen state for every atom and order for every bond, with the sum of their costs."""
+
     states: list[AtomState]
     bonds: list[list[int]]  # as `Molecule.bonds`
     cost: float
@@ -38,10 +44,11 @@ def cheapest_assignment(
     other_hydrogens_than: Assignment | None = None,
     total_hydrogens: tuple[float, float] = (0, math.inf),
 ) -> Assignment | None:
-    """The assignment of least cost whose formal charges add up to `charge`, or None if there is none.
+    """Find the assignment of least cost whose formal charges add up to `charge`, or None if there is none.
 
-    With `other_hydrogens_than`, at least one atom must have another number of hydrogens than it has there.
-    `total_hydrogens` is the fewest and the most that all atoms may have together.
+    `atoms` holds the possible states of each atom, and `max_unpaired` limits the molecule's unpaired electrons. With
+    `other_hydrogens_than`, at least one atom must have another number of hydrogens than it has there. `total_hydrogens`
+    is the fewest and the most that all atoms may have together.
     """
     if not all(atoms):
         return None
@@ -69,7 +76,8 @@ def cheapest_assignment(
     rows += [(row, 0, 0) for row in valence_matches_bonds]
     rows.append(({column: state.charge for column, (_, state) in enumerate(states)}, charge, charge))
     rows.append(({column: state.unpaired for column, (_, state) in enumerate(states)}, 0, max_unpaired))
-    rows.append(({column: state.hydrogens for column, (_, state) in enumerate(states)}, *total_hydrogens))
+    fewest, most = total_hydrogens
+    rows.append(({column: state.hydrogens for column, (_, state) in enumerate(states)}, fewest, most))
     if other_hydrogens_than is not None:
         counts = [state.hydrogens for state in other_hydrogens_than.states]
         differing = {column: 1 for column, (atom, state) in enumerate(states) if state.hydrogens != counts[atom]}
