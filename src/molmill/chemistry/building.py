@@ -83,7 +83,7 @@ def _take_geometry(record: Record, built: Built) -> None:
 
 def _take_atoms(record: Record, built: Built) -> None:
     """Replace a record's atoms and bonds. Its fields follow their atoms, and a new hydrogen has no values."""
-    molecule = Molecule(*built.molecule)  # a result that was kept as JSON comes back as a list, as `Built` does
+    molecule = Molecule(*built.molecule)  # a result that was kept as JSON comes back as a list
     origins = np.array(built.origins)
     record.atom_fields = {
         name: np.where(origins == NEW_ATOM, np.nan, values[origins]) for name, values in record.atom_fields.items()

@@ -21,19 +21,24 @@ from molmill.training.similarity import difference
 from molmill.training.splits import Order
 
 LARGE_SHARE, LARGE_COUNT = 0.2, 20  # related structures are cut into blocks above both, and above the test set's share
-MOST_BLOCKS, SHORTEST_BLOCK = 50, 10  # for frames that soon lose their likeness
+MAX_BLOCKS, SHORTEST_BLOCK = 50, 10  # for frames that soon lose their likeness
 LARGEST_BLOCK = 0.1  # as a share of the frames
 COPY_TOLERANCE = 3e-4  # Å, in each of the shape invariants
 # Frames out of order are told by the distance to the nearest ones, as a share of that to the sixteenth. Independent
-# structures have about 0.7. Below NEAR, two frames are linked; if most frames are below SHUFFLED, they are one run.
-NEIGHBOURS, NEAR, SHUFFLED = 16, 0.3, 0.5
-LINKS = 4  # the most that a frame gets: enough to join a run
+# structures have about 0.7.
+NEIGHBOURS = 16
+LINK_RATIO = 0.3  # below this share, two frames are linked
+SHUFFLED_RUN_RATIO = 0.5  # if most frames are below this share, they are one run
+MAX_LINKS = 4  # the most that a frame gets: enough to join a run
 _NO_PAIRS = np.empty((2, 0), np.int64)
 
 
 @dataclass(frozen=True)
 class Traits:
-    """What is compared of each structure. It is computed shard by shard, and then joined."""
+    """The numbers by which structures are compared to find related ones.
+
+    Each array has a row for each structure. They are computed shard by shard, and then joined.
+    """
 
     graphs: np.ndarray  # these four are those of `BondKeys`
     skeletons: np.ndarray
@@ -49,6 +54,7 @@ class Traits:
 
     @classmethod
     def of(cls, structures: Structures) -> "Traits":
+        """Compute the traits of a batch, which need nothing from any other batch."""
         return cls(
             **bond_keys(structures)._asdict(),
             formulas=similarity.formula_keys(structures),
@@ -62,10 +68,14 @@ class Traits:
 
     @classmethod
     def concatenate(cls, parts: list["Traits"]) -> "Traits":
-        return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
+        """Join the traits of several batches end to end."""
+        names = [field.name for field in fields(cls)]
+        return cls(**{name: np.concatenate([getattr(part, name) for part in parts]) for name in names})
 
 
 class Grouping(NamedTuple):
+    """The groups of related structures in a data set, in a seeded order, with counts for the report."""
+
     order: Order
     relatives: np.ndarray  # (structures,) a label that is shared by those that are related and not cut apart
     in_runs: int  # structures that are near-identical to another frame
@@ -73,7 +83,11 @@ class Grouping(NamedTuple):
 
 
 def find_groups(traits: Traits, rule: str, seed: int, tested: float) -> Grouping:
-    """`rule` says which molecules count as the same: "skeleton" or "bonds". `tested` is a test set's share."""
+    """Group the related structures, and put the groups in an order that follows from `seed`.
+
+    `rule` says which molecules count as the same: "bonds" for equal bond graphs, or "skeleton" for their tautomers,
+    ions and supercells too. `tested` is a test set's share of the data, which bounds the size of a block.
+    """
     count = len(traits.graphs)
     steps = similarity.steps_of_runs(traits.atom_orders, traits.distances, traits.condensed)
     shuffled = _shuffled_frames(traits, np.isin(np.arange(count), steps))
@@ -86,26 +100,29 @@ def find_groups(traits: Traits, rule: str, seed: int, tested: float) -> Grouping
     np.minimum.at(smallest, related, traits.graphs)
     keys = smallest[related]
 
-    sizes, near, blocks = np.bincount(related), [_NO_PAIRS], 0
+    sizes = np.bincount(related)
     large = np.flatnonzero((sizes > max(LARGE_SHARE, tested) * count) & (sizes > LARGE_COUNT))
     chain = _in_order_of_frames(count, steps, shuffled) if len(large) else np.arange(count)
     originals = _first_of_each(_components(count, copies))
+    near = [_NO_PAIRS]
+    blocks = 0
     for label in large:
         rows = chain[(related[chain] == label) & (originals[chain] == chain)]
-        numbers, pairs = _cut(rows, traits.distances, min(LARGEST_BLOCK, tested))
-        keys[rows] = scrambled(keys[rows] + numbers.astype(np.uint64))
+        block_numbers, pairs = _cut_into_blocks(rows, traits.distances, min(LARGEST_BLOCK, tested))
+        keys[rows] = scrambled(keys[rows] + block_numbers.astype(np.uint64))
         near.append(pairs)
-        blocks += int(numbers.max()) + 1
+        blocks += int(block_numbers.max()) + 1
     keys = keys[originals]
 
     pairs = _with_copies(np.hstack([*near, steps, shuffled]), originals)
     order = Order.of(keys, seed, near=pairs[:, keys[pairs[0]] != keys[pairs[1]]], lone_atoms=traits.lone_atoms)
     relatives = np.where(np.isin(related, large), count + originals, related)
-    return Grouping(order, relatives, len(np.unique(np.hstack([steps, shuffled]))), blocks)
+    in_runs = len(np.unique(np.hstack([steps, shuffled])))
+    return Grouping(order=order, relatives=relatives, in_runs=in_runs, blocks=blocks)
 
 
 def _are_lone_atoms(structures: Structures) -> np.ndarray:
-    """One atom without a cell, or in a box so wide that it is no crystal."""
+    """Return a mask of the structures that are one atom without a cell, or in a box too wide for a crystal."""
     widths = np.where(structures.pbc, np.linalg.norm(structures.cells, axis=2), np.inf)
     return (structures.sizes == 1) & (widths.min(axis=1) > 6)
 
@@ -157,27 +174,30 @@ def _shuffled_frames(traits: Traits, in_runs: np.ndarray) -> np.ndarray:
     """Pairs of near-identical frames that do not follow each other, as in a shuffled file or interleaved replicas."""
     pairs = [_NO_PAIRS]
     for rows in similarity.alike_in_atoms(traits.atom_orders, NEIGHBOURS + 1):
-        if len(loose := np.flatnonzero(~in_runs[rows])):
-            distances = traits.distances[rows]
-            # A tree is quick only in a few dimensions, so it proposes the neighbours, and all of them measure those.
-            centred = distances - distances.mean(axis=0)
-            points = centred @ np.linalg.eigh(centred.T @ centred)[1][:, -8:]
-            others = KDTree(points).query(points[loose], k=range(2, NEIGHBOURS + 2), eps=0.5)[1]
-            gaps = np.column_stack([difference(distances[loose], distances[column]) for column in others.T])
-            ratios = gaps / gaps.max(axis=1, keepdims=True).clip(1e-9)
-            is_shuffled_run = np.median(np.sort(ratios, axis=1)[:, :2]) < SHUFFLED
-            close = ratios < (similarity.CORRELATED if is_shuffled_run else NEAR)
-            close &= gaps <= np.sort(gaps, axis=1)[:, [LINKS - 1]]
-            close &= traits.condensed[rows[loose], None] | (gaps < similarity.LONGEST_STEP / 2)
-            frames = np.nonzero(close)[0]
-            # The shortest links that join the frames follow the run, and leave out where it passes by an earlier self.
-            links = coo_array((gaps[close] + 1e-9, (loose[frames], others[close])), shape=(len(rows), len(rows)))
-            pairs.append(rows[np.array(minimum_spanning_tree(links).nonzero())])
+        unlinked = np.flatnonzero(~in_runs[rows])
+        if not len(unlinked):
+            continue
+        distances = traits.distances[rows]
+        # A tree is quick only in a few dimensions, so it proposes the neighbours, and all of them measure those.
+        centred = distances - distances.mean(axis=0)
+        _, principal_axes = np.linalg.eigh(centred.T @ centred)
+        points = centred @ principal_axes[:, -8:]
+        _, others = KDTree(points).query(points[unlinked], k=range(2, NEIGHBOURS + 2), eps=0.5)
+        gaps = np.column_stack([difference(distances[unlinked], distances[column]) for column in others.T])
+        ratios = gaps / gaps.max(axis=1, keepdims=True).clip(1e-9)
+        is_shuffled_run = np.median(np.sort(ratios, axis=1)[:, :2]) < SHUFFLED_RUN_RATIO
+        close = ratios < (similarity.CORRELATED if is_shuffled_run else LINK_RATIO)
+        close &= gaps <= np.sort(gaps, axis=1)[:, [MAX_LINKS - 1]]
+        close &= traits.condensed[rows[unlinked], None] | (gaps < similarity.LONGEST_STEP / 2)
+        frames = np.nonzero(close)[0]
+        # The shortest links that join the frames follow the run, and leave out where it passes by an earlier self.
+        links = coo_array((gaps[close] + 1e-9, (unlinked[frames], others[close])), shape=(len(rows), len(rows)))
+        pairs.append(rows[np.array(minimum_spanning_tree(links).nonzero())])
     return np.hstack(pairs)
 
 
 def _with_copies(pairs: np.ndarray, originals: np.ndarray) -> np.ndarray:
-    """What is near a frame is near its copies too."""
+    """Extend (2, pairs) of near frames to their copies, because what is near a frame is near its copies too."""
     count = len(originals)
     either_way = _graph(count, np.hstack([originals[pairs], originals[pairs[::-1]]]))
     return np.array((_graph(count, np.array([np.arange(count), originals])) @ either_way).nonzero(), np.int64)
@@ -191,10 +211,13 @@ def _in_order_of_frames(count: int, steps: np.ndarray, shuffled: np.ndarray) -> 
     return np.lexsort([np.where(is_shuffled, places, np.arange(count)), runs])
 
 
-def _cut(rows: np.ndarray, distances: np.ndarray, largest_block: float) -> tuple[np.ndarray, np.ndarray]:
-    """The block of each of these frames, and pairs of each cut's two end frames with those just across it."""
+def _cut_into_blocks(rows: np.ndarray, distances: np.ndarray, largest_block: float) -> tuple[np.ndarray, np.ndarray]:
+    """Cut a sequence of frames into blocks.
+
+    It returns the block of each frame, and (2, pairs) that join each cut's two end frames with those just across it.
+    """
     lag = _correlation_length(distances[rows])
-    wanted = min(len(rows) // max(SHORTEST_BLOCK, 5 * lag), MOST_BLOCKS)
+    wanted = min(len(rows) // max(SHORTEST_BLOCK, 5 * lag), MAX_BLOCKS)
     count = min(len(rows), max(wanted, int(np.ceil(round(1 / largest_block, 6)))))
     numbers = np.arange(len(rows)) * count // len(rows)
     cuts = np.flatnonzero(np.diff(numbers))[:, None]  # the last frame of each block
@@ -205,7 +228,7 @@ def _cut(rows: np.ndarray, distances: np.ndarray, largest_block: float) -> tuple
 
 
 def _correlation_length(distances: np.ndarray) -> int:
-    """The frames after which a structure is nearly as unlike its earlier self as any other frame is."""
+    """Count the frames after which a structure is nearly as unlike its earlier self as any other frame is."""
     lag = 1
     if len(distances) > 2:
         unrelated = similarity.CORRELATED * similarity.typical_difference(distances)

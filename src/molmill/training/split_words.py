@@ -8,6 +8,11 @@ _KEPT_TOGETHER = {
 
 
 def grouping_in_words(rule: str | None, blocks: bool = False) -> str:
-    """`rule` is the study's `split.group`."""
+    """Describe which structures a split keeps together.
+
+    `rule` is the study's `split.group`, and `blocks` says that a large group was cut into blocks of frames.
+    """
     words = _KEPT_TOGETHER.get(rule or "skeleton", f'structures with the same "{rule}" stay on one side')
-    return words + "; a trajectory or molecule that is over a fifth of the data is tested in blocks of frames" * blocks
+    if blocks:
+        words += "; a trajectory or molecule that is over a fifth of the data is tested in blocks of frames"
+    return words
