@@ -210,3 +210,9 @@ def test_conformers_share_a_key_whatever_their_format(built, tmp_path):
     from_sdf = molmill.read(saved(tmp_path, "a.sdf", sdf_text(*conformers, embedded("COC"))))
     keys = bond_graph_keys(Structures.concatenate([built[-2:], Structures.from_ase(built[-1].to_ase()), from_sdf]))
     assert len(set(keys[:-1])) == 1 and keys[-1] != keys[0]
+
+
+def test_a_phosphine_with_a_hydrogen_is_built_again_from_its_structure(tmp_path):
+    structures, _ = parsed(tmp_path, "phosphines.smi", "P\nCP\nCPCC\n")
+    rebuilt, causes = mmff_geometries(replace(structures, tags={}))
+    assert not causes and len(rebuilt) == 3

@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from ase import Atoms
 from ase.build import molecule
 from inputs import embedded, saved, sdf_text
 from openbabel import pybel
@@ -11,8 +12,9 @@ from rdkit.Chem import AllChem
 
 import molmill
 from molmill import Structures
-from molmill.chemistry.calculations import gasteiger_charges
+from molmill.chemistry.calculations import gasteiger_charges, lewis_structures
 from molmill.formats.table import WRITERS
+from molmill.models.dipoles import dipoles
 
 NEUTRAL = [
     "O/N=C/c1ccccc1",
@@ -30,6 +32,10 @@ NEUTRAL = [
     "[O-][n+]1ccccc1",
     "C[N+](C)(C)[O-]",
 ]
+# 1,2,3-Oxadiazole, with an N–O bond that is stretched to 1.56 Å.
+OXADIAZOLE = np.pad(
+    [[0, 0], [1.56, 0], [1.85, 1.2], [0.74, 2.04], [-0.37, 1.27], [0.85, 3.11], [-1.43, 1.49]], ((0, 0), (0, 1))
+)
 CHARGED = [
     "[NH3+]CCC([O-])=O",
     "C[N+](C)(C)CCS([O-])(=O)=O",
@@ -132,3 +138,30 @@ def test_labels_use_the_files_own_bonds_and_charges(tmp_path):
     assert zwitterion[3] == pytest.approx(zwitterion[4]) and zwitterion[3] < -0.5
     for ours, mol in (nitro, mols[0]), (from_mol2, mols[0]), (propene, mols[3]):
         np.testing.assert_allclose(ours, pybel.readstring("sdf", sdf_text(mol)).calccharges("gasteiger"), atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "forms",
+    [
+        ("CNC(C)=[NH2+]", "C[NH+]=C(C)N"),
+        ("Cc1c[nH+]c[nH]1", "Cc1c[nH]c[nH+]1"),
+        ("Cc1nn[n-]n1", "Cc1nnn[n-]1"),
+    ],
+    ids=["amidinium", "imidazolium", "tetrazolide"],
+)
+def test_the_resonance_form_that_is_written_does_not_move_the_charge(forms, tmp_path):
+    first, second = molmill.read(saved(tmp_path, "a.sdf", sdf_text(*map(relaxed, forms))))
+    nitrogens = [gasteiger_charges(one)[0][one.numbers == 7] for one in (first, second)]
+    np.testing.assert_allclose(*nitrogens, atol=0.2)  # a whole charge that moved would change them by far more
+
+
+def test_a_mesoionic_ring_is_no_pair_of_ions(tmp_path):
+    """Sydnones have dipoles of about 7 D. Whole charges on the nitrogen and the oxygen would give twice that."""
+    sydnone = molmill.read(saved(tmp_path, "a.sdf", sdf_text(relaxed("C[n+]1cc([O-])on1"))))
+    assert 1 < dipoles(sydnone, gasteiger_charges(sydnone)[0])[0] < 8
+
+
+def test_the_long_bond_of_an_oxadiazole_is_not_taken_for_an_open_zwitterion():
+    ring = Structures.from_ase(Atoms("ONNCCHH", OXADIAZOLE))
+    [(bonds, formal_charges)] = lewis_structures(dict(enumerate(ring.records()))).values()
+    assert not any(formal_charges) and [0, 1, 1] in [[*sorted(bond[:2]), bond[2]] for bond in bonds]

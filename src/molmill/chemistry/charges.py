@@ -3,6 +3,7 @@
 from molmill.chemistry import babel
 from molmill.chemistry.molecules import Molecule, partners_by_atom
 from molmill.chemistry.perception import proposed_structure, repaired
+from molmill.chemistry.resonance import starting_charges
 from molmill.chemistry.worker import Failure
 
 
@@ -18,24 +19,9 @@ def gasteiger(molecule: Molecule) -> list[float] | Failure:
         mol = babel.perceived(lewis)
     if not any(lewis.formal_charges):
         return babel.gasteiger(mol, starting_charges=None)
-    charges = babel.gasteiger(mol, starting_charges=_shared_among_end_oxygens(lewis, _net_formal_charges(lewis)))
+    charges = babel.gasteiger(mol, starting_charges=_shared_among_end_oxygens(lewis, starting_charges(lewis)))
     # Open Babel tells the oxygens of a sulfonate or phosphate apart by the one double bond that happens to be written.
     return charges if isinstance(charges, Failure) else _shared_among_end_oxygens(lewis, charges)
-
-
-def _net_formal_charges(lewis: Molecule) -> list[float]:
-    """Return the formal charges without the opposite ones on bonded atoms.
-
-    Those, as in a nitro group, are only a way to write the group.
-    """
-    assert lewis.bonds is not None and lewis.formal_charges is not None
-    charges = [float(charge) for charge in lewis.formal_charges]
-    for first, second, _ in lewis.bonds:
-        if charges[first] * charges[second] < 0:
-            step = 1 if charges[first] > 0 else -1
-            charges[first] -= step
-            charges[second] += step
-    return charges
 
 
 def _shared_among_end_oxygens(lewis: Molecule, charges: list[float]) -> list[float]:

@@ -42,6 +42,7 @@ _CARBENE_COST = 40.0
 _EXPANDED_OCTET_COST = 1.0  # for each bond beyond an element's lowest valence
 _SINGLE_BOND = 0.97  # a length, in covalent radii, at which a bond begins to look like a multiple one
 _DOUBTFUL_BOND = 1.15  # a length beyond which two atoms may only be close, as across a small ring
+_LONGEST_BOND = 1.25  # in covalent radii
 
 
 def lewis_structure(molecule: Molecule) -> Molecule | Failure:
@@ -83,6 +84,7 @@ def repaired(molecule: Molecule, proposed: Molecule) -> Molecule | Failure:
     atoms = _atom_states(molecule, bonds)
     if molecule.bonds is None:
         choices = [_perceived_bond_choice(molecule, bond) for bond in bonds]
+        choices += _missed_bond_choices(molecule, bonds, wrong)
     else:
         choices = _own_bond_choices(molecule)
     unpaired = unpaired_electrons(molecule)
@@ -185,6 +187,22 @@ def _perceived_bond_choice(molecule: Molecule, bond: list[int]) -> BondChoice:
     if length > _DOUBTFUL_BOND:
         costs[0] = 1.0
     return BondChoice(first, second, costs)
+
+
+def _missed_bond_choices(molecule: Molecule, bonds: list[list[int]], wrong: list[int]) -> list[BondChoice]:
+    """Offer a single bond between two close atoms of which one has a wrong valence.
+
+    Open Babel misses some long bonds in small rings, such as the N–O of a 1,2,3-oxadiazole. Without that bond, the
+    ring would be taken for an open zwitterion.
+    """
+    bonded = {frozenset(bond[:2]) for bond in bonds}
+    able = [atom for atom, number in enumerate(molecule.numbers) if number > 1 and SYMBOLS[number] not in _IONIC]
+    pairs = {frozenset((first, second)) for first in set(wrong) & set(able) for second in able if first != second}
+    return [
+        BondChoice(first, second, {0: 0.0, 1: 1.0})
+        for first, second in sorted(map(sorted, pairs - bonded))
+        if _length_in_radii(molecule, first, second) < _LONGEST_BOND
+    ]
 
 
 def _own_bond_choices(molecule: Molecule) -> list[BondChoice]:

@@ -14,7 +14,7 @@ _CIS = (Chem.BondStereo.STEREOZ, Chem.BondStereo.STEREOCIS)
 _TRANS = (Chem.BondStereo.STEREOE, Chem.BondStereo.STEREOTRANS)
 _PHOSPHINE = Chem.MolFromSmarts("[P,As;X3;D3;v3]")
 # Coordinates give these a handedness, but they invert or exchange a proton freely, and a SMILES seldom states one.
-_LABILE_CENTRE = Chem.MolFromSmarts("[$([#7;X3]),$([#7;X4;!H0]),$([P,S](=[OX1])[OX1-,OX2H])]")
+_LABILE_CENTRE = Chem.MolFromSmarts("[$([#7;X3]),$([#7;X4;!H0]),$([P,As;X3;!H0]),$([P,S](=[OX1])[OX1-,OX2H])]")
 _LABILE_DOUBLE_BOND = Chem.MolFromSmarts("[#7;H1;X2]=*")
 
 

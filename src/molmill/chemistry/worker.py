@@ -88,5 +88,9 @@ def serve() -> None:
     compute = getattr(import_module(module), name)
     for item in items:
         signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
-        pickle.dump(compute(item), answers)
+        try:
+            result = compute(item)
+        except RuntimeError as error:  # which is how RDKit reports that a molecule broke one of its own assumptions
+            result = Failure(f"the chemistry library failed on it ({' '.join(str(error).split()[:12])})")
+        pickle.dump(result, answers)
         answers.flush()
