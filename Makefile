@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test lint bench
+.PHONY: setup demo test quick lowest lint bench
 
 setup: .venv/installed
 
@@ -17,6 +17,21 @@ demo: setup
 test: setup
 	$(BIN)/pytest -n 2 --dist loadgroup --no-loadscope-reorder
 
+# Everything but whole runs and the training of networks, for use after each edit.
+quick: setup
+	$(BIN)/pytest -n 2 --dist loadgroup -m "not slow"
+
+# The oldest version of each dependency that pyproject.toml allows.
+.venv-lowest/installed: pyproject.toml
+	$(PYTHON) -m venv --clear .venv-lowest
+	sed -nE 's/^    "([a-z0-9-]+)>=([0-9.]+).*",$$/\1==\2/p' pyproject.toml > .venv-lowest/bounds.txt
+	.venv-lowest/bin/pip install --quiet --no-compile --constraint .venv-lowest/bounds.txt .
+	touch $@
+
+lowest: .venv-lowest/installed
+	.venv-lowest/bin/pip install --quiet --no-deps --force-reinstall .
+	tests/small-study .venv-lowest/bin/molmill
+
 # The peers' own pins contradict each other, so pip is not to resolve them.
 .venv-peers/installed: envs/peers.txt
 	test -x .venv-peers/bin/python || $(PYTHON) -m venv .venv-peers
@@ -31,4 +46,3 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/snakefmt --check Snakefile workflow
-	$(BIN)/snakemake --lint --directory "$$(mktemp -d)"

@@ -14,7 +14,10 @@ import qm7b
 import torch
 
 import molmill
-from molmill.models import coulomb
+from molmill.models.coulomb import Settings
+from molmill.models.coulomb.predictor import CoulombNetwork
+from molmill.models.coulomb.training import Trainer
+from molmill.targets import Target
 from molmill.training.examples import InMemory, Rows
 from molmill.training.loop import Session
 
@@ -69,7 +72,9 @@ def main() -> None:
     for seed in range(1 if options.paper else options.seeds):
         torch.set_num_threads(options.threads)
         start = time.perf_counter()
-        network = coulomb.fit(examples, list(qm7b.PAPER), Session(), recipe=recipe, seed=seed, epochs=options.epochs)
+        settings = Settings(kind="coulomb", targets=list(qm7b.PAPER), recipe=recipe, epochs=options.epochs)
+        state = Trainer(settings, [Target(name) for name in qm7b.PAPER], seed).train(examples, Session())
+        network = CoulombNetwork.restore(state, settings.targets)
         seconds.append(time.perf_counter() - start)
         torch.set_num_threads(1)
         start = time.perf_counter()

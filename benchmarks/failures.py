@@ -52,7 +52,7 @@ with tempfile.TemporaryDirectory() as scratch:
         while process.poll() is None and not killed:
             if (now := running_job(out)) and now != job:
                 # Anywhere from the ranks' start to a little past the job's end, and about equally often in each job.
-                job, moment = now, draw.uniform(0, manifests[now].usage["seconds"] + 0.6)
+                job, moment = now, draw.uniform(0, manifests[now].usage.seconds + 0.6)
                 deadline = time.monotonic() + moment if hit[job] < share and hit.total() < kills else None
             if deadline and time.monotonic() >= deadline:
                 name = draw.choice(list(VICTIMS))

@@ -16,7 +16,7 @@ def on_structures(function):
 
 def forest():
     from molmill.descriptors.fingerprints import PAPER_SELECTION
-    from molmill.models.forest import grow_block, load_rows
+    from molmill.models.forest.growing import grow_trees, load_rows
     from molmill.training.examples import InMemory, Rows
 
     def prepare(path):
@@ -25,13 +25,15 @@ def forest():
         labels = s.atom_fields["mulliken"]
         np.savez(f"{path}.npz", inputs=inputs, labels=labels)  # for the peer
         rows = InMemory(Rows(np.ascontiguousarray(inputs), labels[:, None], s.owners))
-        return lambda: grow_block(*load_rows(rows, 0, len(rows), np.random.default_rng(0)), 0, range(8), 0, 1 / 3, 2)
+        return lambda: grow_trees(*load_rows(rows, 0, len(rows), np.random.default_rng(0)), 0, range(8), 0, 1 / 3, 2)
 
     return prepare
 
 
 def graph_epoch():
-    from molmill.models.graph import fit
+    from molmill.models import graph
+    from molmill.models.description import Description
+    from molmill.models.interface import Fit
     from molmill.targets import Target
     from molmill.training.examples import InMemory
     from molmill.training.loop import Session
@@ -39,13 +41,10 @@ def graph_epoch():
     def prepare(path):
         s = molmill.read(path)
         s = replace(s, fields={"y": np.random.default_rng(0).normal(size=len(s))})
-        about = {"targets": ["y"], "atom_targets": [], "charges": [], "numbers": np.unique(s.numbers).tolist()}
-        settings = dict.fromkeys(["cutoff", "steps", "members"]) | {"effort": "quick", "epochs": 1, "pooling": {}}
-        return partial(
-            fit.members(s.sizes, about, [Target("y", pooling="intensive")], settings, 0)[0].train,
-            InMemory(s),
-            Session(),
-        )
+        description = Description("graph", [Target("y", pooling="intensive")], np.unique(s.numbers).tolist())
+        fit = Fit("all", description, seed=0, structures=len(s), atoms=len(s.numbers), largest=int(s.sizes.max()))
+        [task] = graph.training_tasks(graph.Settings(kind="graph", targets=["y"], effort="quick", epochs=1), [fit])
+        return partial(task.train, InMemory(s), Session())
 
     return prepare
 

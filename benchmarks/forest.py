@@ -13,8 +13,8 @@ from sklearn.ensemble import RandomForestRegressor
 import molmill
 from molmill.chemistry.calculations import gasteiger_charges
 from molmill.descriptors.fingerprints import PAPER_SELECTION
-from molmill.models.forest import grow_block, load_rows
-from molmill.models.trees import walk
+from molmill.models.forest.growing import grow_trees, load_rows
+from molmill.models.forest.trees import walk
 from molmill.training.examples import InMemory, Rows
 
 TREES = 32
@@ -27,7 +27,7 @@ def rows(structures, columns):
 
 def ours(x, y, trees=TREES):
     data, mean = load_rows(InMemory(Rows(x, y[:, None], np.arange(len(y)))), 0, len(y), np.random.default_rng(0))
-    state, _ = grow_block(data, mean, 0, range(trees), 0, 1 / 3, 2)
+    state, _ = grow_trees(data, mean, 0, range(trees), 0, 1 / 3, 2)
     return lambda x: (
         mean + np.mean([walk(x, state[f"0/{t:06}/links"], state[f"0/{t:06}/values"]) for t in range(trees)], 0)
     )

@@ -53,7 +53,7 @@ def trained(home, training, test, model, seed):
     study = {"data": {"path": "qm7b.xyz"}, "seed": seed, "split": {"field": "side"}}
     (home / "study.yaml").write_text(yaml.safe_dump({**study, "models": {"m": {**model, "targets": list(qm7b.PAPER)}}}))
     whole = run([*MOLMILL, "run", home / "study.yaml", "--out", home / "out"])
-    return home / "out/models/m", {"seconds": usage(home / "out")["train/m"]["seconds"], "whole run": whole}
+    return home / "out/models/m", {"seconds": usage(home / "out")["train/m"].seconds, "whole run": whole}
 
 
 def measure(home, model, seed):

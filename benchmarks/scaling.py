@@ -28,6 +28,6 @@ with tempfile.TemporaryDirectory() as scratch:
         shutil.rmtree(home / "out")
     for name, small in used[1].items():
         large = used[10][name]
-        times = f"{small['seconds']:6.1f} s ->{large['seconds']:6.1f} s ({large['seconds'] / small['seconds']:4.1f}x)"
-        memory = f"{small['memory'] / 1e6:5.0f} MB ->{large['memory'] / 1e6:5.0f} MB a rank"
+        times = f"{small.seconds:6.1f} s ->{large.seconds:6.1f} s ({large.seconds / small.seconds:4.1f}x)"
+        memory = f"{small.memory / 1e6:5.0f} MB ->{large.memory / 1e6:5.0f} MB a rank"
         print(f"{name:22}{times};{memory}; {large['bytes'] / 1e9:.2f} GB on disk")

@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -39,6 +40,12 @@ def finished(tmp_path_factory):
     home = tmp_path_factory.mktemp("finished")
     molmill_ok("run", write_study(home, SMALL_STUDY), "--out", home / "out", "--ranks", 1)
     return home
+
+
+@pytest.fixture
+def copy(finished, tmp_path):
+    """The finished study, moved to another place with its times, and without its logs."""
+    return shutil.copytree(finished, tmp_path / "moved", ignore=shutil.ignore_patterns("logs"))
 
 
 @pytest.fixture

@@ -101,7 +101,7 @@ def differences(first, second):
 
 def made(folder):
     """(rank, path) for every task that the logs say was computed, in any run."""
-    text = "".join(log.read_text() for log in sorted(folder.glob("logs/*.log")))
+    text = "".join(log.read_text() for log in sorted(folder.glob("logs/**/*.log")))
     return [(int(rank), path) for rank, path in re.findall(r"rank (\d+): made (\S+)", text)]
 
 

@@ -1,4 +1,5 @@
 import ast
+import re
 import subprocess
 import sys
 
@@ -7,14 +8,18 @@ from runs import ROOT
 SOURCE = ROOT / "src/molmill"
 # A package imports only from the lines above its own.
 LAYERS = [
-    "errors elements kernels lanes startup decisions",
-    "record parallel",
+    "errors elements kernels lanes decisions rejections display",
+    "record sections",
     "units",
     "structures",
     "storage targets",
-    "descriptors chemistry",
-    "formats training report",
-    "models study",
+    "descriptors",
+    "chemistry",
+    "formats training",
+    "inputs models",
+    "study parallel",
+    "runtime",
+    "planning report",
     "stages calculator",
     "cli",
 ]
@@ -47,3 +52,21 @@ def test_a_dry_run_needs_no_mpi_and_nothing_heavy(tmp_path):
         words
     )
     assert not list(tmp_path.iterdir())
+
+
+def test_only_the_seams_use_what_a_library_does_not_promise_to_keep():
+    seams = {
+        r"llvmlite|numba\.(core|cpython|extending|np)": "lanes.py",
+        r"torch\.optim|torch(\.\w+)*\._": "optimisers.py",
+        r"\bworkflow\.(?!rules)\w+": "snakemake_internals.py",
+    }
+    for pattern, seam in seams.items():
+        assert {file.name for file in SOURCE.rglob("*.py") if re.search(pattern, file.read_text())} == {seam}, pattern
+
+
+def test_no_code_outside_a_kinds_package_compares_with_its_name():
+    for file in SOURCE.rglob("*.py"):
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.Compare) and "kind" in ast.unparse(node.left):
+                constants = {part.value for part in ast.walk(node) if isinstance(part, ast.Constant)}
+                assert not constants & {"forest", "coulomb", "graph"}, (file, node.lineno)

@@ -1,4 +1,5 @@
 import re
+from pathlib import Path
 
 import pytest
 from runs import SAMPLE, write_study
@@ -9,6 +10,7 @@ from molmill.planning.planner import make_plan
 from molmill.study import BUNDLED, load_study
 
 FOREST = {"kind": "forest", "targets": ["gasteiger"]}
+NOWHERE = Path("no-such-results")
 
 
 @pytest.mark.parametrize(
@@ -19,6 +21,8 @@ FOREST = {"kind": "forest", "targets": ["gasteiger"]}
         ("models.m.trees=0", "models.m.trees: Input should be greater than 0, not '0'"),
         ("models.m.kind=svm", "models.m.kind: must be graph, forest or coulomb"),
         ("models.m.select=505", "only 504 fingerprints"),
+        ("models.m.inputs=[coulomb]", '"coulomb" is not a descriptor with a row for each atom'),
+        ("models.m.geometry=dft", 'a geometry is input, mmff, gaff, not "dft"'),
         ("models.m.select=[q4]", '"q4" is not the name of a fingerprint'),
         ("models.m.targets=[Mulliken]", 'models.m.targets: the data has no field "Mulliken"'),
         ("models.m.targets=[resp]", "the choices are: mulliken, gasteiger"),
@@ -68,17 +72,17 @@ def test_a_setting_changes_one_model_and_replaces_the_way_to_split():
 @pytest.mark.parametrize("name", BUNDLED)
 def test_a_job_is_the_same_whichever_models_are_asked_for(name):
     study = load_study(name)
-    everything = make_plan(study, list(study.models)).jobs
+    everything = make_plan(study, NOWHERE, list(study.models)).jobs
     for model in study.models:
-        alone = make_plan(study, [model]).jobs
+        alone = make_plan(study, NOWHERE, [model]).jobs
         assert all(job == everything[job.id] for job in alone.values() if job.stage != "report")
 
 
 def test_the_papers_studies_share_work_and_skip_the_optional_model():
-    jobs = make_plan(load_study("qm9-charges")).jobs
+    jobs = make_plan(load_study("qm9-charges"), NOWHERE).jobs
     assert sum(job.stage == "screen" for job in jobs.values()) == 1
     assert jobs["evaluate/gaff-to-dft"].needs["fits"] == "train/gaff"
-    assert "train/coulomb-paper" not in make_plan(load_study("qm7b")).jobs
+    assert "train/coulomb-paper" not in make_plan(load_study("qm7b"), NOWHERE).jobs
 
 
 @pytest.mark.parametrize(
@@ -91,5 +95,5 @@ def test_the_papers_studies_share_work_and_skip_the_optional_model():
     ],
 )
 def test_a_setting_changes_exactly_the_jobs_that_depend_on_it(setting, changed):
-    before, after = make_plan(load_study("demo")).jobs, make_plan(load_study("demo", [setting])).jobs
+    before, after = make_plan(load_study("demo"), NOWHERE).jobs, make_plan(load_study("demo", [setting]), NOWHERE).jobs
     assert {name for name in before if before[name].key != after[name].key} == changed | {"report/page"}

@@ -12,8 +12,10 @@ if TYPE_CHECKING:
     from molmill.inputs.reading import read
     from molmill.models.model import Assessment, Model, load_model
     from molmill.structures import Structures
+    from molmill.study import SNAKEMAKE_MODULE
 
 __all__ = [
+    "SNAKEMAKE_MODULE",
     "Assessment",
     "Calculator",
     "Model",
@@ -28,6 +30,7 @@ __all__ = [
 
 # Loaded on first use, so that the command line and the workflow start without numba and torch.
 _HOMES = {
+    "SNAKEMAKE_MODULE": "study",
     "Assessment": "models.model",
     "Calculator": "calculator",
     "Model": "models.model",

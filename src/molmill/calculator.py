@@ -46,6 +46,7 @@ class Calculator(calculator.Calculator):
         return super().check_state(atoms, tol) + ["info"] * changed
 
     def calculate(self, atoms: Atoms | None = None, *options: Any, **named: Any) -> None:
+        """Fill `results` for one structure, with energies in eV, charges in e and the dipole in e Å."""
         super().calculate(atoms, *options, **named)
         assert self.atoms is not None
         structures = as_structures(self.atoms.copy())

@@ -258,6 +258,10 @@ class Structures:
         )
 
 
+# One small molecule, on which numba's kernels are called so that they compile.
+WATER = Structures.from_arrays([3], [8, 1, 1], [[0, 0, 0], [0.96, 0, 0], [-0.24, 0.93, 0]])
+
+
 def as_structures(structures: StructuresLike) -> Structures:
     """Convert what a user passes, which is `Structures`, an `ase.Atoms` or several, to a checked batch.
 

@@ -11,8 +11,9 @@ from rdkit import Chem
 
 import molmill
 from molmill import Structures
-from molmill.formats.records import Rejection, placeholders
+from molmill.formats.records import placeholders
 from molmill.formats.table import WRITERS
+from molmill.rejections import Rejection
 
 NAMES = ['=a "b" \\ c', "$$$$", "two\nlines @<TRIPOS>ATOM"]
 SMILES = ["CC(=O)[O-]", "c1ccncc1", "c1ccccc1"]

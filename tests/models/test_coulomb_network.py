@@ -5,17 +5,19 @@ import pytest
 import torch
 from ase import Atoms
 from ase.collections import g2
-from training.small_fits import NAMES, TARGETS, Held, examples, rattled
+from training.small_fits import NAMES, TARGETS, Held, coulomb_network, examples, rattled
 
 from molmill.descriptors.coulomb import coulomb_matrix
 from molmill.errors import MolmillError
-from molmill.models import coulomb_inputs, coulomb_paper
-from molmill.models.coulomb import CoulombNetwork, fit
-from molmill.models.coulomb_targets import subtract
-from molmill.parallel.team import Team
+from molmill.models.coulomb import inputs as coulomb_inputs
+from molmill.models.coulomb import paper_recipe
+from molmill.models.coulomb.baselines import subtract
+from molmill.models.coulomb.predictor import CoulombNetwork
 from molmill.structures import Structures
+from molmill.targets import Target
 from molmill.training.batches import Batches
 from molmill.training.loop import Session
+from molmill.training.team import Team
 
 KINDS = (*NAMES, "C6H6", "C2H6", "C3H6_D3h")
 
@@ -35,7 +37,7 @@ def errors(network, names=KINDS):
 def network():
     structures, labels = rattled(240, 0, KINDS)
     labels[np.random.default_rng(0).random(labels.shape) < 0.3] = np.nan
-    return fit(Held.of(structures, labels), TARGETS, Session(), steps=150)
+    return coulomb_network(Held.of(structures, labels), TARGETS, Session(), steps=150)
 
 
 def test_it_learns_geometry_despite_huge_offsets_and_missing_labels(network):
@@ -47,20 +49,20 @@ def test_it_learns_in_bf16():
     class Bf16Team(Team):
         fast_bf16 = True
 
-    history = fit(examples(), TARGETS, Session(team=Bf16Team()), steps=20).history
+    history = coulomb_network(examples(), TARGETS, Session(team=Bf16Team()), steps=20).history
     assert history[-1, 2] < 0.5 * history[0, 2]
 
 
 def test_the_papers_recipe_learns():
     structures, labels = rattled(90)
-    network = fit(Held.of(structures, labels), TARGETS, Session(), recipe="paper", steps=500)
+    network = coulomb_network(Held.of(structures, labels), TARGETS, Session(), recipe="paper", steps=500)
     assert (errors(network, NAMES)[0] < [0.5, 0.5 * labels[:, 1].std()]).all()
 
 
 def test_the_papers_update_is_autograds():
     data = examples()
-    learner = coulomb_paper.Fit(data, TARGETS, Batches(data, 25, 0), Team(), 0, 1000)
-    before = [parameter.double().requires_grad_() for parameter in learner.weights + learner.biases]
+    learner = paper_recipe.Learner(data, list(map(Target, TARGETS)), Batches(data, 25, 0), Team(), 0, 1000)
+    before = [parameter.detach().double().requires_grad_() for parameter in learner.weights + learner.biases]
     rows = learner.batches[700]
     layer = learner.binariser.present({700: rows}, Team(), 0).double()
     for weight, bias in zip(before[:3], before[3:], strict=True):
@@ -131,7 +133,9 @@ def test_heavy_elements_tiny_data_and_odd_targets_work(recipe):
     labels = np.column_stack(
         [np.full(20, 7.5), np.zeros(20), np.random.default_rng(0).normal(size=(20, 2)) * [1e-9, 1e9]]
     )
-    network = fit(Held.of(structures, labels), ["constant", "zero", "tiny", "huge"], Session(), recipe=recipe, steps=5)
+    network = coulomb_network(
+        Held.of(structures, labels), ["constant", "zero", "tiny", "huge"], Session(), recipe=recipe, steps=5
+    )
     values = predicted(network, structures)
     assert len(network.weights[0]) < 3000
     np.testing.assert_allclose(values[:, :2], labels[:, :2], atol=1e-6)
@@ -142,11 +146,11 @@ def test_data_that_cannot_be_learnt_from_is_refused():
     structures, labels = rattled(10)
     for bad, message in [(np.nan, 'no training structure has a value of "size"'), (np.inf, '"size" is infinite')]:
         with pytest.raises(MolmillError, match=message):
-            fit(Held.of(structures, labels * [1, bad]), TARGETS, Session())
+            coulomb_network(Held.of(structures, labels * [1, bad]), TARGETS, Session())
     with pytest.raises(MolmillError, match="same Coulomb matrix"):
-        fit(Held.of(Structures.from_ase([Atoms("He")] * 10), labels), TARGETS, Session())
+        coulomb_network(Held.of(Structures.from_ase([Atoms("He")] * 10), labels), TARGETS, Session())
     with pytest.raises(MolmillError, match="up to 128 atoms"):
-        fit(
+        coulomb_network(
             Held.of(Structures.from_ase([Atoms("H129", np.arange(387).reshape(-1, 3))] * 10), labels),
             TARGETS,
             Session(),

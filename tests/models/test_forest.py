@@ -9,9 +9,12 @@ from sklearn.tree import DecisionTreeRegressor
 
 import molmill
 from molmill.descriptors.fingerprints import PAPER_SELECTION
-from molmill.models.forest import grow_block, load_rows
+from molmill.models.description import Description
+from molmill.models.forest.growing import grow_trees, load_rows
+from molmill.models.forest.trees import grow_tree, walk
 from molmill.models.model import Model, save_model
-from molmill.models.trees import grow_tree, walk
+from molmill.storage.arrays import write_arrays
+from molmill.targets import Target
 from molmill.training.examples import InMemory, Rows
 
 
@@ -31,11 +34,14 @@ def inputs_of(structures):
 @pytest.fixture(scope="module")
 def trained(sample):
     train = sample[::4]
-    state, _ = grow_block(*binned(inputs_of(train), train.atom_fields["mulliken"]), 0, range(16), 0, 1 / 3, 2)
-    about = {"kind": "forest", "targets": ["mulliken"], "charges": ["mulliken"], "units": {"mulliken": "e"}}
-    about |= {"atom_targets": ["mulliken"], "from_smiles": False, "keeps_distorted": False}
-    about |= {"decided": [{"name": "mulliken", "per_atom": True}]}
-    return state, about | {"columns": ["Z", *PAPER_SELECTION], "numbers": [1, 6, 7, 8, 9], "geometry": "input"}
+    state, _ = grow_trees(*binned(inputs_of(train), train.atom_fields["mulliken"]), 0, range(16), 0, 1 / 3, 2)
+    return state, Description(
+        kind="forest",
+        targets=[Target("mulliken", per="atom", unit="e", is_charge=True)],
+        numbers=[1, 6, 7, 8, 9],
+        descriptors=[{"descriptor": "steinhardt", "columns": list(PAPER_SELECTION)}],
+        input_width=61,
+    )
 
 
 def test_a_tree_makes_the_splits_of_scikit_learn_on_the_same_bootstrap():
@@ -101,7 +107,7 @@ def test_a_saved_model_predicts_the_same_and_refuses_an_unseen_element(sample, t
 
 def test_a_damaged_or_newer_model_is_refused(trained, tmp_path):
     path = tmp_path / "model.h5"
-    save_model(path, trained[0], {**trained[1], "model_format": 99})
+    write_arrays(path, trained[0], {"model_format": 99})
     with pytest.raises(molmill.MolmillError, match="newer molmill"):
         molmill.load_model(path)
     save_model(path, *trained)

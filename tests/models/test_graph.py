@@ -10,13 +10,15 @@ from training.small_fits import graph_member, stop_at
 
 from molmill import MolmillError, Structures
 from molmill.errors import InterruptionError
-from molmill.models.graph import fit, messages
-from molmill.models.graph.ensemble import Ensemble
+from molmill.models import graph
+from molmill.models.graph import messages
 from molmill.models.graph.inputs import KNOTS, Graph
-from molmill.models.graph.network import evaluate
-from molmill.parallel.team import Team
+from molmill.models.graph.network import Network
+from molmill.models.graph.predictor import Ensemble
+from molmill.models.interface import Fit
 from molmill.training.examples import InMemory
 from molmill.training.loop import Session
+from molmill.training.team import Team
 
 pytestmark = pytest.mark.xdist_group("graph")
 TARGETS = ["U0", "homo", "mu", "r2", "mulliken"]
@@ -56,16 +58,16 @@ def test_the_arithmetic_of_a_gpu_trains_as_well(sample, monkeypatch):
         monkeypatch.setattr(Team, "fast_bf16", bf16)
         if bf16:
             monkeypatch.setattr("molmill.models.graph.network.exchange", messages.plain)
-            monkeypatch.setattr(fit, "evaluate", lambda *inputs: evaluate(*inputs[:4], bf16=True))
+            monkeypatch.setattr(Network, "of", lambda weights, bf16, of=Network.of: of(weights, bf16=True))
         errors.append(member.train(data, Session())["history"][:, 2])
     assert errors[0][-1] < 0.9 * errors[0][0] and (errors[0] != errors[1]).any()
     np.testing.assert_allclose(*errors, rtol=0.1)
 
 
 def test_it_finds_how_each_target_is_made_up_and_beats_its_baseline(network, sample):
-    assert network.targets.kinds == ["extensive", "intensive", "dipole", "extent", "charge"]
+    assert network.baselines.readouts == ["extensive", "intensive", "dipole", "extent", "charge"]
     test = sample[::5]
-    for name, offset in zip(TARGETS, network.targets.offsets(test), strict=True):
+    for name, offset in zip(TARGETS, network.baselines.values(test), strict=True):
         labels = (test.fields | test.atom_fields)[name]
         assert np.abs(network.predict(test).values[name] - labels).mean() < 0.75 * np.abs(offset - labels).mean(), name
 
@@ -88,7 +90,7 @@ def test_rotation_reflection_translation_atom_order_and_batch_change_nothing(net
         network.predict(replace(batch, numbers=batch.numbers[order], positions=turned)),
     )
     for index, name in enumerate(TARGETS):
-        expected, tolerance = first.values[name], 1e-4 * network.targets.scales[index]
+        expected, tolerance = first.values[name], 1e-4 * network.baselines.scales[index]
         np.testing.assert_allclose(
             second.values[name], expected[order] if name == "mulliken" else expected, 0, tolerance
         )
@@ -148,7 +150,7 @@ def test_single_atoms_constant_labels_and_nothing_at_all(sample):
 def test_what_it_cannot_do_is_refused(network, sample):
     assert '"r2" is a molecule' in network.refusals(Structures.from_ase(bulk("C")))[0]
     with pytest.raises(MolmillError, match="up to 100,000 atoms"):
-        fit.members(np.array([200_000]), {}, [], {}, 0)
+        graph.training_tasks(None, [Fit("all", None, seed=0, structures=1, atoms=200_000, largest=200_000)])
     state = graph_member(sample[:9], ["U0"], steps=1).train(InMemory(sample[:9]), Session())
     with pytest.raises(MolmillError, match="malformed"):
         Ensemble.restore(state | {"member000/filter": state["member000/filter"][:, :5]}, ["U0"])

@@ -15,9 +15,9 @@ from molmill.training import checkpoints
 HERE = Path(__file__).parent
 NOTE_STEPS = """
 if JOB == "train/net":
-    from molmill.models.graph.fit import Fit
-    take = Fit.step
-    Fit.step = lambda self, number: print("step", number) or take(self, number)
+    from molmill.models.graph.learner import Learner
+    take = Learner.step
+    Learner.step = lambda self, number: print("step", number) or take(self, number)
 """
 
 

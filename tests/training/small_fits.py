@@ -2,7 +2,7 @@
 
 import itertools
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -11,17 +11,24 @@ from ase.collections import g2
 
 from molmill.descriptors.coulomb import coulomb_matrix
 from molmill.errors import InterruptionError
-from molmill.models import coulomb, coulomb_fast
-from molmill.models.graph import fit as graph_fit
-from molmill.models.graph.network import Shape
-from molmill.models.graph.targets import fit_targets
-from molmill.parallel.team import Team
+from molmill.models import coulomb
+from molmill.models.coulomb import fast_recipe
+from molmill.models.coulomb.predictor import CoulombNetwork
+from molmill.models.coulomb.training import Trainer
+from molmill.models.description import Description
+from molmill.models.graph.baselines import fit_baselines
+from molmill.models.graph.learner import Learner
+from molmill.models.graph.training import Member
+from molmill.models.graph.weights import Shape
+from molmill.parallel.process_group import ProcessGroup, joined
 from molmill.structures import Structures
+from molmill.targets import Target
 from molmill.training.batches import Batches
-from molmill.training.deciding import Labelling
+from molmill.training.deciding import TrainingLabels
 from molmill.training.examples import InMemory, Rows
 from molmill.training.label_table import LabelTable
 from molmill.training.loop import Session
+from molmill.training.team import Team
 
 TARGETS = ("energy", "size")
 NAMES = ("H2O", "NH3", "CH4", "HCN", "H2CO", "C2H2", "C2H4", "CH3OH", "HCOOH")
@@ -30,6 +37,10 @@ NAMES = ("H2O", "NH3", "CH4", "HCN", "H2CO", "C2H2", "C2H4", "CH3OH", "HCOOH")
 class Float32Team(Team):
     """Keeps comparisons tight on processors with bf16."""
 
+    fast_bf16 = False
+
+
+class Float32Group(ProcessGroup):
     fast_bf16 = False
 
 
@@ -78,28 +89,28 @@ def examples():
     return Held.of(structures, labels)
 
 
+def coulomb_network(data, names, session, seed=0, **keys):
+    settings = coulomb.Settings(kind="coulomb", targets=list(names), **keys)
+    state = Trainer(settings, [Target(name) for name in names], seed).train(data, session)
+    return CoulombNetwork.restore(state, names)
+
+
 def weights(session, recipe="fast", seed=0):
     """The flattened weights of a 12-step fit, and its log."""
-    network = coulomb.fit(examples(), TARGETS, session, recipe=recipe, seed=seed, steps=12)
+    network = coulomb_network(examples(), TARGETS, session, recipe=recipe, seed=seed, steps=12)
     return np.concatenate([weight.ravel() for weight in network.weights]), network.history
 
 
 def gradients(team):
     data = examples()
-    loss, parts = coulomb_fast.Fit(data, TARGETS, Batches(data, 125, 0), team, 0, 12).gradients(3)
+    loss, parts = fast_recipe.Learner(data, list(map(Target, TARGETS)), Batches(data, 125, 0), team, 0, 12).gradients(3)
     return np.concatenate([[loss], *(part.ravel() for part in parts)])
 
 
-def graph_about(structures, targets):
-    per_atom = [name for name in targets if name in structures.atom_fields]
-    about = {"targets": targets, "atom_targets": per_atom, "charges": per_atom, "units": structures.units}
-    return about | {"numbers": np.unique(structures.numbers).tolist()}
-
-
 def labelling(structures, targets, pooling=None):
-    about = graph_about(structures, targets)
-    table = LabelTable.of(structures, targets, about["atom_targets"], about["numbers"])
-    return Labelling(table, targets, about["atom_targets"], structures.units, pooling or {})
+    atom_targets = [name for name in targets if name in structures.atom_fields]
+    table = LabelTable.of(structures, targets, atom_targets, np.unique(structures.numbers).tolist())
+    return TrainingLabels(table, targets, atom_targets, structures.units, pooling or {})
 
 
 def decided(structures, targets, pooling=None):
@@ -108,8 +119,11 @@ def decided(structures, targets, pooling=None):
 
 
 def graph_member(structures, targets, steps):
-    about, shape = graph_about(structures, targets), Shape(2, 32, 32, (16, 16))
-    return graph_fit.Member(0, about, {}, shape, 4.0, 16, 300, 1, steps, 0, decided(structures, targets))
+    """A small network. Every target of atoms is taken for a charge."""
+    targets = [replace(target, is_charge=target.per_atom) for target in decided(structures, targets)]
+    description = Description("graph", targets, np.unique(structures.numbers).tolist())
+    shape = Shape(rounds=2, scalars=32, hidden=32, channels=(16, 16))
+    return Member(0, description, {}, shape, cutoff=4.0, batch=16, batch_atoms=300, epochs=1, steps=steps, seed=0)
 
 
 def graph_gradients(team):
@@ -118,12 +132,18 @@ def graph_gradients(team):
     structures.fields.update(zip(TARGETS, labels.T, strict=True))
     structures.atom_fields["x"] = structures.positions[:, 0] ** 2
     member, data = graph_member(structures, [*TARGETS, "x"], 9), InMemory(structures)
-    targets = fit_targets(data, member.about, member.decided)
+    baselines = fit_baselines(data, member.description)
+
+    def learner_of(size):
+        return Learner(
+            member.description.targets, baselines, member.shape, 4.0, 1.0, Batches(data, size, 0), team, 9, 0
+        )
+
     parts = []
     for size in 15, 1:  # a batch of one leaves a rank without work
-        errors, gradients = graph_fit.Fit(member, targets, 1.0, Batches(data, size, 0), team, 9).gradients(2)
+        errors, gradients = learner_of(size).gradients(2)
         parts += [errors, *(part.ravel() for part in gradients.values())]
-    learner = graph_fit.Fit(member, targets, 1.0, Batches(data, 15, 0), team, 9)
+    learner = learner_of(15)
     return np.concatenate([*parts, [learner.step(step)[0] for step in range(4)]])
 
 
@@ -136,8 +156,8 @@ def main(folder):
     from mpi4py import MPI
 
     torch.set_num_threads(1)
-    with Team.join(MPI.COMM_WORLD) as joined:
-        team = Float32Team(joined.rank, joined.size, comm=joined.comm)
+    with joined(MPI.COMM_WORLD) as group:
+        team = Float32Group(group.rank, group.size, comm=group.comm)
         results = {"gradients": gradients(team), "graph": graph_gradients(team)}
         results |= {recipe: weights(Session(team=team), recipe)[0] for recipe in ("fast", "paper")}
         try:

@@ -51,7 +51,7 @@ def test_one_size_cannot_tell_so_a_total_energy_is_a_sum_and_other_sizes_are_fla
     )
     assert target.pooling == pooling and list(target.beyond_training(new, [29])) == [1, 2]
     [stated] = decided(training, [name], {name: "extensive"})
-    assert not stated.beyond_training(new, [29]) and list(stated.widening(new)) == [1, 8, 1]
+    assert not stated.beyond_training(new, [29]) and list(stated.interval_widening(new)) == [1, 8, 1]
 
 
 def test_a_composition_whose_baseline_is_not_fixed_is_flagged(sample):

@@ -9,7 +9,7 @@ from training import small_fits
 from training.small_fits import Float32Team, Held, stop_at, weights
 
 from molmill.errors import InterruptionError, MolmillError
-from molmill.parallel import team
+from molmill.parallel import process_group
 from molmill.training.batches import Batches
 from molmill.training.examples import Rows
 from molmill.training.loop import Session, train
@@ -153,7 +153,7 @@ def test_a_checkpoint_of_two_ranks_resumes_on_one(two_ranks):
 
 
 def test_ranks_on_several_hosts_meet_at_the_first_ones_name():
-    assert team._meeting_host(["node1", "node2"]) == "node1"
+    assert process_group._meeting_host(["node1", "node2"]) == "node1"
 
 
 def test_two_ranks_give_a_graph_network_the_gradients_and_losses_of_one(two_ranks):

@@ -17,12 +17,12 @@ from sklearn import metrics
 
 from molmill import MolmillError, Structures
 from molmill.descriptors.bonds import bond_graph_keys
-from molmill.study.schema import Split
-from molmill.study.splitting import divide
 from molmill.training.groups import Traits
 from molmill.training.metrics import Errors
 from molmill.training.split_fields import as_texts
+from molmill.training.split_settings import Split
 from molmill.training.splits import TRAIN, UNUSED
+from molmill.training.splitting import divide
 
 pytestmark = pytest.mark.xdist_group("splits")
 
@@ -226,9 +226,9 @@ def test_errors_summed_over_parts_agree_with_scikit_learn(parts):
     reference = np.sort(random.normal(-1e4, 1, 200))
     predicted, trivial = reference + random.normal(0, 0.3, 200), np.full(200, -1e4)
     columns = (np.array_split(column, parts) for column in (reference, predicted, np.full(200, 0.4), trivial))
-    ours = Errors.total(map(Errors.of, *columns)).summary()
-    assert ours["coverage"] == (np.abs(predicted - reference) <= 0.4).mean()
-    assert ours["mae"] == pytest.approx(metrics.mean_absolute_error(reference, predicted))
-    assert ours["rmse"] == pytest.approx(metrics.root_mean_squared_error(reference, predicted))
-    assert ours["r2"] == pytest.approx(metrics.r2_score(reference, predicted), abs=1e-9)
-    assert ours["baseline_rmse"] == pytest.approx(metrics.root_mean_squared_error(reference, trivial))
+    ours = Errors.total(list(map(Errors.of, *columns)))
+    assert ours.coverage == (np.abs(predicted - reference) <= 0.4).mean()
+    assert ours.mae == pytest.approx(metrics.mean_absolute_error(reference, predicted))
+    assert ours.rmse == pytest.approx(metrics.root_mean_squared_error(reference, predicted))
+    assert ours.r2 == pytest.approx(metrics.r2_score(reference, predicted), abs=1e-9)
+    assert ours.of_baseline.rmse == pytest.approx(metrics.root_mean_squared_error(reference, trivial))

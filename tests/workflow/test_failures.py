@@ -91,7 +91,7 @@ def test_a_job_that_is_killed_before_its_first_heartbeat_counts_as_failed(out):
 from molmill.runtime import context
 from molmill.storage import leases
 leases.BEAT = 600
-context.Context.warm = lambda *_: os.killpg(0, 9)
+context.Context.compile_kernels = lambda *_: os.killpg(0, 9)
 """
     finish(start(*command(out, 1), env=with_hook(out.parent / "hook", code), start_new_session=True), PATIENCE)
     assert "featurize/steinhardt: it was killed" in molmill_ok("status", out)

@@ -45,7 +45,7 @@ def test_another_table_of_the_same_size_and_time_reruns_and_a_touch_does_not(stu
 
 def test_a_failed_rerun_leaves_no_old_report_or_model_beside_new_splits(study, tmp_path, monkeypatch):
     out = run_here(study, tmp_path / "out")
-    monkeypatch.setattr("molmill.models.graph.fit.RATE", 1e30)
+    monkeypatch.setattr("molmill.models.graph.learner.RATE", 1e30)
     with pytest.raises(MolmillError, match="diverged"):
         run_here(study, out, "seed=1", "models.m.steps=20")
     assert not (out / "report.html").exists() and not list(out.glob("models/*/*"))

@@ -14,15 +14,15 @@ pytestmark = pytest.mark.xdist_group("finished")
 WAIT = """
 if JOB == "train/net":
     import time
-    from molmill.models.coulomb_fast import Fit
-    take = Fit.step
+    from molmill.models.coulomb.fast_recipe import Learner
+    take = Learner.step
     def step(self, number):
         print("step", number, flush=True)
         while number == 4 and "WAIT" in os.environ and not os.path.exists("../go"):
             time.sleep(0.02)
         time.sleep(0.5 * (number == 4))
         return take(self, number)
-    Fit.step = step
+    Learner.step = step
 """
 
 
@@ -34,8 +34,9 @@ def untrained(finished, tmp_path):
 
 
 def steps(out):
-    log = out / "logs/train-net.log"
-    return [int(line[5:]) for line in log.read_text().splitlines() if line.startswith("step ")] if log.exists() else []
+    """The steps of every attempt, in order."""
+    logs = [log for log in (out / "logs/earlier/train-net.log", out / "logs/train-net.log") if log.exists()]
+    return [int(line[5:]) for log in logs for line in log.read_text().splitlines() if line.startswith("step ")]
 
 
 @pytest.mark.parametrize(("number", "damaged"), [(signal.SIGTERM, False), (signal.SIGUSR1, True)])

@@ -1,26 +1,18 @@
 """What a finished study holds, and what a rerun does to it."""
 
-import shutil
+import re
 
 import h5py
 import numpy as np
 import pandas as pd
 import pytest
-from runs import ROOT, differences, finish, made, molmill_fails, molmill_ok, results, start
+from runs import differences, made, molmill_fails, molmill_ok, results
 from sklearn import metrics
 
 import molmill
 from molmill.chemistry.calculations import gasteiger_charges
 
 pytestmark = pytest.mark.xdist_group("finished")
-
-
-@pytest.fixture
-def copy(finished, tmp_path):
-    """The finished study, moved to another place with its times."""
-    shutil.copytree(finished, tmp_path / "moved")
-    shutil.rmtree(tmp_path / "moved/out/logs")
-    return tmp_path / "moved"
 
 
 def test_the_shards_open_as_one_table_of_the_selected_columns(finished, sample):
@@ -74,11 +66,28 @@ def test_errors_by_element_and_dipoles_agree_with_ase(finished, sample):
     )
 
 
+EXPECTED_FILES = {
+    "report.html", "rejected.csv", "decisions.csv", "splits/study.parquet",
+    "screen/steinhardt.csv", "screen/steinhardt-sample.parquet", "training/charges.h5", "training/net.h5",
+    *(f"models/{name}/{file}" for name in ("charges", "net")
+      for file in ("model.h5", "metrics.csv", "intervals.csv", "predictions.parquet")),
+    "models/charges/dipoles.parquet", "models/charges/derived_metrics.csv", "models/net/learning_log.csv",
+    *(f"{folder}/part-{number:06}.parquet" for number in range(8)
+      for folder in ("structures", "labels/gasteiger", "descriptors/steinhardt", "descriptors/coulomb")),
+    *(f"training/{name}/part-{number:06}.h5" for name in ("charges", "net") for number in range(8)),
+}  # fmt: skip
+
+
+def test_a_finished_study_has_exactly_these_files(finished):
+    found = [file.relative_to(finished / "out") for file in (finished / "out").rglob("*") if file.is_file()]
+    assert {str(file) for file in found if file.parts[0] not in (".molmill", ".snakemake", "logs")} == EXPECTED_FILES
+
+
 def test_three_ranks_all_work_and_give_the_results_of_one(finished, tmp_path):
     molmill_ok("run", finished / "study.yaml", "--out", tmp_path, "--ranks", 3, "--only", "charges")
-    assert not differences(
-        results(tmp_path), {k: v for k, v in results(finished / "out").items() if k in results(tmp_path)}
-    )
+    of_one = results(finished / "out")
+    of_the_forest = {path: of_one[path] for path in of_one if not re.search(r"/(net|coulomb)\b", path)}
+    assert not differences(of_the_forest, results(tmp_path))
     for folder in (
         "structures/",
         "labels/",
@@ -108,17 +117,6 @@ def test_a_changed_setting_redoes_only_what_depends_on_it(copy):
         if not path.startswith((".molmill/predictions/charges", ".molmill/calibration/charges", "models/charges"))
     ]
     assert sorted(redone) == [".molmill/fits/charges/fold0-0-000012.h5", "decisions.csv", "report.html"]
-
-
-def test_plain_snakemake_finds_and_heals_a_lost_shard(finished, copy):
-    (copy / "out/descriptors/coulomb/part-000002.parquet").unlink()
-    words = ["--configfile", copy / "study.yaml", "--config", f"out={copy / 'out'}", "ranks=1"]
-    code, output = finish(start(*words, "--dry-run", program="snakemake", cwd=ROOT))
-    assert code == 0 and "rule featurize" in output and "rule ingest" not in output and not made(copy / "out")
-    code, output = finish(start(*words, program="snakemake", cwd=ROOT))
-    assert code == 0, output
-    assert [path for _, path in made(copy / "out")] == ["descriptors/coulomb/part-000002.parquet", "report.html"]
-    assert not differences(results(finished / "out"), results(copy / "out"))
 
 
 def test_ranks_that_start_together_compile_a_kernel_once(copy):

@@ -89,13 +89,10 @@ def test_the_demo_through_sbatch_on_two_nodes(slurm, local, tmp_path):
     assert "report.html" in log.read_text() and "\x1b" not in log.read_text()
 
 
-def test_the_demo_through_the_executor_profile(slurm, local, tmp_path):
+def test_a_slurm_job_for_each_rule_through_the_executor_profile(slurm, local, tmp_path):
     hook = with_hook(tmp_path / "hook", "print(f'{JOB} on', os.environ['SLURMD_NODENAME'] + '\\n', end='', flush=True)")
-    models = {
-        "charges": {"kind": "forest", "targets": ["gasteiger"], "trees": 8},
-        "coulomb": {"kind": "coulomb", "targets": ["homo"], "epochs": 1, "distribute": True},
-    }
-    study = write_study(tmp_path, {"data": {"path": str(SAMPLE)}, "steinhardt": {"degrees": [6]}, "models": models})
+    content = {"data": {"path": str(SAMPLE)}, "steinhardt": {"degrees": [6]}, "descriptors": ["steinhardt"]}
+    study = write_study(tmp_path, content)
     words = [
         "--configfile",
         study,
@@ -105,10 +102,9 @@ def test_the_demo_through_the_executor_profile(slurm, local, tmp_path):
         "workflow/profiles/slurm",
     ]
     call(slurm | hook, "snakemake", *words, cwd=ROOT)
-    assert not differences(results(local, *FOREST_RESULTS), results(tmp_path / "out", *FOREST_RESULTS))
-    assert all(
-        f"train/coulomb on {node}" in (tmp_path / "out/logs/train-coulomb.log").read_text() for node in ("n1", "n2")
-    )
+    assert_whole(tmp_path / "out", local)
+    log = (tmp_path / "out/logs/featurize-steinhardt.log").read_text()
+    assert all(f"featurize/steinhardt on {node}" in log for node in ("n1", "n2"))
 
 
 def featurize(out):

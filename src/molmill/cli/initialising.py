@@ -12,9 +12,11 @@ from typing import Any
 
 import yaml
 
+from molmill.chemistry.computed_labels import COMPUTED_LABELS
 from molmill.cli.inspecting import show_problems
 from molmill.cli.previewing import learnable_fields, study_decisions
 from molmill.cli.summaries import show_decisions
+from molmill.display import counted
 from molmill.errors import MolmillError, suggestion
 from molmill.formats.table import KNOWN
 from molmill.formats.text import stem
@@ -22,19 +24,19 @@ from molmill.inputs.frames import input_files
 from molmill.inputs.labels import Labels
 from molmill.inputs.own_output import RESULTS, is_prediction
 from molmill.inputs.survey import Survey, survey
-from molmill.models.kinds import refuse_mixed_units, refuse_vector
+from molmill.models.target_checks import refuse_mixed_units, refuse_vector
 from molmill.planning.source import respelt
-from molmill.report.numbers import counted
 from molmill.storage.atomic import write_text
 from molmill.study import Study, build_study
 from molmill.study.data import Data
 from molmill.study.loading import data_section
 
 ENOUGH_ATOMS = 500_000  # to look at
-FEW = 50  # structures
+FEWEST_STRUCTURES = 50  # for a model that is worth having
 
 
 def write_study(source: Path, settings: list[str], targets: list[str], out: Path, force: bool) -> None:
+    """Write a study that learns these targets from an input, or every field that looks like a property."""
     if out.exists() and not _is_study(out):
         raise MolmillError(f"{out} exists and is no study; choose another --out")
     if out.exists() and not force:
@@ -51,7 +53,7 @@ def write_study(source: Path, settings: list[str], targets: list[str], out: Path
             f"{found.records - found.usable:,} of {found.records:,} records would be left out, such as {first.source}: "
             f"{first.cause}. init takes such keys as --set data.KEY=VALUE"
         )
-    if unjoined and not (targets and set(targets) <= {*found.properties, "gasteiger"}):
+    if unjoined and not (targets and set(targets) <= {*found.properties, *COMPUTED_LABELS}):
         raise MolmillError(f"{unjoined}. init takes --labels TABLE, and such keys as --set data.KEY=VALUE")
     targets = _chosen_targets(list(dict.fromkeys(targets)), found)
     results = _results_folder(source, out)
@@ -61,8 +63,8 @@ def write_study(source: Path, settings: list[str], targets: list[str], out: Path
     print(f"Wrote {out}, which learns {', '.join(targets)} from {_extent(found)}.")
     show_decisions(decisions)
     show_problems(found, sys.stdout)
-    if found.usable < FEW:
-        print(f"\nSo few structures make a poor model: {FEW} is about the least, and thousands are usual.")
+    if found.usable < FEWEST_STRUCTURES:
+        print(f"\nSo few structures make a poor model: {FEWEST_STRUCTURES} is about the least; thousands are usual.")
     print(f"\nNext: molmill run {shlex.quote(str(out))} --out {shlex.quote(str(results))}")
 
 
@@ -100,10 +102,11 @@ def _table_beside(source: Path, data: Data) -> tuple[Path | None, MolmillError |
 
 
 def _chosen_targets(targets: list[str], found: Survey) -> list[str]:
-    computed = [] if found.periodic else ["gasteiger"]
+    computed = [] if found.periodic else list(COMPUTED_LABELS)
+    known = [*found.properties, *computed]
     for target in targets:
         refuse_vector(target, found.vectors)
-        if target not in (known := [*found.properties, *computed]):
+        if target not in known:
             hint = "" if found.join else " (--labels TABLE joins a table of labels)"
             raise MolmillError(f'--targets: the data has no numeric field "{target}"{suggestion(target, known)}{hint}')
     if chosen := targets or learnable_fields(found) or computed:

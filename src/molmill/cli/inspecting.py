@@ -8,17 +8,18 @@ from typing import Any
 
 from molmill.cli.previewing import grouping_decision, label_decisions, learnable_fields, reading_decisions
 from molmill.cli.summaries import print_table, show_decisions
+from molmill.display import counted
 from molmill.elements import SYMBOLS
 from molmill.errors import MolmillError
 from molmill.formats.options import ReadOptions
 from molmill.formats.table import KNOWN
 from molmill.inputs.survey import Survey, survey
-from molmill.report.numbers import counted
 
 _COUNTS = ("records", "structures", "usable", "atoms", "largest", "periodic", "charged", "from_smiles")
 
 
 def inspect_input(source: Path, options: ReadOptions, as_json: bool) -> None:
+    """Read a whole input, and show what it holds as text or as one JSON object."""
     found = survey(source, options)
     if found.structures:
         fields = [name for name in found.properties if name not in found.vectors]
@@ -36,6 +37,7 @@ def inspect_input(source: Path, options: ReadOptions, as_json: bool) -> None:
 
 
 def show_problems(found: Survey, file: Any) -> None:
+    """Print each kind of cause for which records would be left out, with its first example."""
     for problem in found.commonest_problems:
         share = f"{problem.records:,} of {found.records:,} records"
         print(f"\n{share} would be left out, such as {problem.source}: {problem.cause}", file=file)

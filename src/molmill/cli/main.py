@@ -1,5 +1,6 @@
 """The commands and their options. Each imports what it needs when it runs, so that --help is quick."""
 
+import re
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -8,7 +9,6 @@ import typer
 from typer import Argument, Option
 
 from molmill.errors import MolmillError
-from molmill.startup import spare_the_collector
 
 if TYPE_CHECKING:
     from molmill.formats.options import ReadOptions
@@ -31,7 +31,8 @@ Ranks = Annotated[int | None, Option(min=1, help="MPI ranks. The default is the 
 DryRun = Annotated[bool, Option("--dry-run", help="Check everything and list what would run. Writes nothing.")]
 Verify = Annotated[bool, Option("--verify", help="Check every stored checksum, and redo what is damaged.")]
 Numbers = Annotated[list[str] | None, Option(metavar="N ...", help="For steinhardt. The default is the paper's.")]
-_LISTS = ("--cutoffs", "--degrees", "--weights")
+# The options that take several values, and what a further value looks like.
+_LIST_ITEMS = {"--cutoffs": r"[\d.]+", "--degrees": r"[\d.]+", "--weights": r"[\d.]+", "--targets": r"[^-].*"}
 
 
 @app.command()
@@ -115,7 +116,8 @@ def status(folder: Annotated[Path, Argument(metavar="DIR")]) -> None:
     from molmill.cli.predicting import work_folder
     from molmill.cli.summaries import show_status
 
-    show_status(beside if (beside := work_folder(folder)).is_dir() else folder)
+    beside = work_folder(folder)
+    show_status(beside if beside.is_dir() else folder)
 
 
 @app.command()
@@ -190,8 +192,8 @@ def _reading(source: Path, settings: list[str] | None) -> "ReadOptions":
     from molmill.study.loading import data_section
 
     data = data_section(source, settings)
-    for key in data.model_fields_set - {"path", *vars(DEFAULTS)}:
-        raise MolmillError(f"--set data.{key} belongs to a study; only the keys that say how to read apply here")
+    if others := sorted(data.model_fields_set - {"path", *vars(DEFAULTS)}):
+        raise MolmillError(f"--set data.{others[0]} belongs to a study; only the keys that say how to read apply here")
     return data.reading
 
 
@@ -207,27 +209,20 @@ def _start(context: typer.Context, request: Any, dry_run: bool) -> None:
     raise typer.Exit(preview(request) if dry_run else execute(request))
 
 
-def _join_lists(words: list[str]) -> list[str]:
-    """Turn `--cutoffs 2 3` into `--cutoffs 2,3`, and repeat `--targets`: no option can have a varying length."""
-    joined: list[str] = []
+def _repeat_list_options(words: list[str]) -> list[str]:
+    """Turn `--cutoffs 2 3` into `--cutoffs 2 --cutoffs 3`, as typer has no option with a varying number of values."""
+    repeated: list[str] = []
     for word in words:
-        if len(joined) > 1 and joined[-2] in _LISTS and word.replace(".", "", 1).isdecimal():
-            joined[-1] += f",{word}"
-        elif joined[-2:-1] == ["--targets"] and not word.startswith("-") and not _is_input(word, words):
-            joined += ["--targets", word]
-        else:
-            joined.append(word)
-    return joined
-
-
-def _is_input(word: str, words: list[str]) -> bool:
-    """In `init --targets homo molecules.sdf`, where the input does not come first."""
-    return words[1].startswith("-") and Path(word).exists()
+        option = repeated[-2] if len(repeated) > 1 else ""
+        if option in _LIST_ITEMS and re.fullmatch(_LIST_ITEMS[option], word):
+            repeated.append(option)
+        repeated.append(word)
+    return repeated
 
 
 def main() -> None:
-    spare_the_collector()
+    """Run the command line. A fault that the user can mend is one message, without a traceback."""
     try:
-        app(_join_lists(sys.argv[1:]), "molmill")
+        app(_repeat_list_options(sys.argv[1:]), "molmill")
     except (MolmillError, OSError) as error:
         sys.exit(f"molmill: {error}")

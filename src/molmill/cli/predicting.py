@@ -3,11 +3,10 @@
 import re
 import shutil
 import sys
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
+from molmill.display import counted
 from molmill.errors import MolmillError
 from molmill.formats.options import ReadOptions
 from molmill.formats.records import Numbered
@@ -15,23 +14,27 @@ from molmill.formats.table import WRITERS
 from molmill.inputs.frames import input_files, small_input
 from molmill.inputs.own_output import is_prediction
 from molmill.inputs.sources import is_part_of
-from molmill.report.numbers import counted
+from molmill.planning.estimates import sample_input
+from molmill.planning.planner import prediction_plan
+from molmill.runtime.facts import PredictFacts
+from molmill.runtime.jobs import Plan
+from molmill.runtime.settings import PredictSettings
 from molmill.storage.atomic import replacing
-
-if TYPE_CHECKING:
-    from molmill.runtime.jobs import Plan
+from molmill.storage.receipts import checksum
 
 SUFFIXES = (".csv", ".parquet", *WRITERS)
 SHARD_ATOMS = 65536
 
 
 def work_folder(out: Path) -> Path:
-    """Beside the output, which then holds nothing but parts and opens as one table."""
+    """Return where a prediction's job works. It lies beside the output, which then holds nothing but its parts."""
     return out.resolve().with_name(f"{out.resolve().name}.molmill")
 
 
 @dataclass(frozen=True)
 class Prediction:
+    """The `Request` of `predict`."""
+
     model: Path
     source: Path
     out: Path
@@ -42,14 +45,16 @@ class Prediction:
 
     @property
     def folder(self) -> Path:
+        """Where its job works."""
         return work_folder(self.out)
 
     @property
     def suffix(self) -> str:
-        """Empty for a folder of shards."""
+        """The suffix of the file to write, which is empty for a folder of shards."""
         return "" if self.out.is_dir() else self.out.suffix.lower()
 
     def check(self) -> None:
+        """Raise if the output would replace anything but an earlier prediction, or be read as input."""
         if self.suffix and self.suffix not in SUFFIXES:
             raise MolmillError(f"{self.out}: predictions are written as {', '.join(SUFFIXES)}, or into a folder")
         inputs = [self.model, *(Path(file) for _, file in input_files(self.source, self.options))]
@@ -71,50 +76,62 @@ class Prediction:
             raise MolmillError(f"{self.folder} is in the way of this output's own work; use another --out")
 
     def small_input(self) -> list[Numbered] | None:
+        """Return all the input's frames if they are few, and no earlier job is there to resume."""
         return None if self.folder.exists() else small_input(self.source, self.options)
 
     def run_here(self, batch: list[Numbered]) -> None:
+        """Predict a small input in this process."""
         from molmill.models.model import load_model
-        from molmill.stages.predictions import check_predicted, write_batch
+        from molmill.stages.predict.output import check_predicted, write_batch
 
         model, first = load_model(self.model), self.out / "part-000000.parquet"
         with replacing(self.out if self.suffix else first, self.folder.parent) as temporary:
-            counts = write_batch(model, batch, self.options, self.suffix or ".parquet", temporary)
-            check_predicted(counts, self.source)
+            facts = write_batch(model, batch, self.options, self.suffix or ".parquet", temporary)
+            check_predicted(facts, self.source)
         self._remove_other_parts({first.name})
-        self._summarise(counts)
+        self._summarise(facts)
 
     def fetch(self) -> None:
         """Nothing is downloaded."""
 
     def needs_ranks(self) -> bool:
+        """Always use ranks, as a small input does not come this way."""
         return True
 
-    def plan(self) -> "Plan":
+    def plan(self) -> Plan:
+        """Check the model's file, and plan the one job."""
         from molmill.models.model import describe_model
-        from molmill.planning.planner import prediction_plan
 
         describe_model(self.model)
-        return prediction_plan(
-            self.model, self.source, self.options, self.suffix, SHARD_ATOMS, self.verify, self.folder
+        settings = PredictSettings(
+            model=str(self.model.absolute()),
+            model_checksum=checksum(self.model),
+            path=str(self.source.absolute()),
+            reading=self.options,
+            suffix=self.suffix,
+            shard_atoms=SHARD_ATOMS,
         )
+        return prediction_plan(settings, self.folder, self.verify)
 
     def prepare(self) -> None:
+        """Bring a work folder that molmill 0.1 left up to date."""
         from molmill.stages.predict import FOLDER
 
         if (self.folder / FOLDER).is_symlink():  # molmill 0.1 wrote the parts through a link into the output itself
             (self.folder / FOLDER).unlink()
 
-    def preview(self, plan: "Plan") -> None:
+    def preview(self, plan: Plan) -> None:
+        """Say what would be predicted, and how."""
         from molmill.models.model import describe_model
-        from molmill.planning.estimates import sample_input
 
-        about, (structures, atoms, _, exact) = describe_model(self.model), sample_input(self.source, self.options)
-        size = f"{'' if exact else 'about '}{counted(structures, 'structure')} with {counted(atoms, 'atom')}"
+        targets = ", ".join(describe_model(self.model).names)
+        extent = sample_input(self.source, self.options)
+        size = f"{counted(extent.structures, 'structure')} with {counted(extent.atoms, 'atom')}"
         where = "in one process" if self.small_input() else f"over MPI ranks, with its work in {self.folder}"
-        print(f"Would predict {', '.join(about['targets'])} for {size} into {self.out}, {where}.")
+        print(f"Would predict {targets} for {'' if extent.exact else 'about '}{size} into {self.out}, {where}.")
 
-    def conclude(self, plan: "Plan") -> None:
+    def conclude(self, plan: Plan) -> None:
+        """Move the finished predictions to the output, and say how the records fared."""
         from molmill.stages.predict import JOINED
 
         [manifest] = plan.manifests(self.folder).values()
@@ -124,7 +141,7 @@ class Prediction:
             shutil.rmtree(self.folder, ignore_errors=True)
         else:
             self._publish([self.folder / receipt.path for receipt in manifest.receipts["shards"]])
-        self._summarise(manifest.facts)
+        self._summarise(manifest.read_facts(PredictFacts))
 
     def _publish(self, parts: list[Path]) -> None:
         """The output gets the parts only once all are made. They are links, so a rerun finds its own and skips them."""
@@ -138,15 +155,16 @@ class Prediction:
             if file.name not in kept and not _is_foreign(file):
                 file.unlink()
 
-    def _summarise(self, counts: Mapping[str, Any]) -> None:
-        print(f"{counted(counts['predicted'], 'structure')} predicted: {self.out}")
-        if targets := ", ".join(counts["unbounded"]):
+    def _summarise(self, facts: PredictFacts) -> None:
+        print(f"{counted(facts.predicted, 'structure')} predicted: {self.out}")
+        if facts.without_intervals:
+            targets = ", ".join(facts.without_intervals)
             print(f"No intervals for {targets}: the model had too few labels to calibrate them", file=sys.stderr)
-        if counts["flagged"]:
-            print(f'{counts["flagged"]:,} unlike the training set; "flag" gives each reason', file=sys.stderr)
-        if counts["rejected"]:
-            first = counts["cause"][0]
-            print(f'{counts["rejected"]:,} rejected; "rejected" gives each cause. The first: {first}', file=sys.stderr)
+        if facts.flagged:
+            print(f'{facts.flagged:,} unlike the training set; "flag" gives each reason', file=sys.stderr)
+        if facts.rejected:
+            first = facts.first_cause
+            print(f'{facts.rejected:,} rejected; "rejected" gives each cause. The first: {first}', file=sys.stderr)
 
 
 def _is_foreign(file: Path) -> bool:

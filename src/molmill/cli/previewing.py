@@ -2,22 +2,22 @@
 
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from molmill.chemistry.computed_labels import computed_units
+from molmill.chemistry.geometries import GEOMETRIES
 from molmill.decisions import Decision, distinct
 from molmill.formats.options import ReadOptions
 from molmill.inputs.findings import geometry_decisions, unit_decisions
 from molmill.inputs.survey import Survey
+from molmill.study import Study
 from molmill.training import similarity
-from molmill.training.deciding import Labelling, target_decisions
+from molmill.training.deciding import TrainingLabels, target_decisions
 from molmill.training.label_table import LabelTable
 from molmill.training.split_words import grouping_in_words
+from molmill.training.splitting import split_decision
 from molmill.units import MIXED
-
-if TYPE_CHECKING:
-    from molmill.study import Study
 
 # Numbers that say which record this is or how it was measured, and are not properties to learn.
 _BOOKKEEPING = re.compile(
@@ -37,7 +37,7 @@ def reading_decisions(found: Survey, options: ReadOptions, fields: Sequence[str]
     """The join, the geometry, the units of these fields, and what would be left out."""
     decisions = [found.join] if found.join else []
     decisions += geometry_decisions(found.preparations, found.structures, options)
-    decisions += unit_decisions(fields, {"gasteiger": "e", **found.units}, options.units)
+    decisions += unit_decisions(fields, computed_units() | found.units, options.units)
     if problems := found.commonest_problems:
         choice = f"{found.records - found.usable:,} of {'' if found.whole else 'the first '}{found.records:,} records"
         evidence = f"the commonest cause is that of {problems[0].source}: {problems[0].cause}"
@@ -67,7 +67,7 @@ def label_decisions(
         return []
     atom_targets, elements = [name for name in targets if name not in sample.fields], np.unique(sample.numbers).tolist()
     table = LabelTable.of(sample, targets, atom_targets, elements)
-    labels, training = Labelling(table, targets, atom_targets, found.units, pooling), np.ones(len(sample), bool)
+    labels, training = TrainingLabels(table, targets, atom_targets, found.units, pooling), np.ones(len(sample), bool)
     failed = labels.failed(training, keep_outliers)
     training[list(failed)] = False
     decisions = []
@@ -85,19 +85,17 @@ def _looked_at(found: Survey) -> str:
     return f"the {'' if is_all else 'first '}{len(found.sample):,} structures"
 
 
-def study_decisions(study: "Study", models: Sequence[str], found: Survey) -> list[Decision]:
+def study_decisions(study: Study, models: Sequence[str], found: Survey) -> list[Decision]:
     """All that these models of a study would decide."""
-    from molmill.study.splitting import split_decision
-
     targets = dict.fromkeys(target for name in models for target in study.models[name].targets)
     decisions = reading_decisions(found, study.data.reading, list(targets))
     for name in models:
         model, split = study.models[name], study.split_of(study.models[name])
-        for geometry in {*model.trained_on, model.tested_on} - {"input"}:
-            choice = f"each molecule is relaxed with {geometry.upper()}"
+        for geometry in sorted({*model.trained_on, model.tested_on} & set(GEOMETRIES)):
+            choice = f"each molecule is relaxed with {GEOMETRIES[geometry].title}"
             decisions.append(Decision(f"{geometry} geometry", choice, "the study says so", "models.NAME.geometry"))
         is_default = not (model.split or study.split).is_stated and not study.data.reading.test
         decisions.append(split_decision(split, "it is the default" if is_default else "the study says so"))
         decisions += [] if split.field else [grouping_decision(found, split.group)]
-        decisions += label_decisions(found, model.targets, name, getattr(model, "pooling", None), model.keep_outliers)
+        decisions += label_decisions(found, model.targets, name, model.stated_pooling, model.keep_outliers)
     return distinct(decisions)

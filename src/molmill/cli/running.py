@@ -17,40 +17,50 @@ from molmill.parallel.launchers import in_slurm_job
 from molmill.planning.checks import check_study
 from molmill.planning.planner import make_plan
 from molmill.planning.previous import begin
-from molmill.planning.snakefile import FOLDER
+from molmill.planning.snakefile import PLANNED_FOLDER
 from molmill.planning.source import data_path, fetch_missing
 from molmill.runtime import folder as claims
+from molmill.runtime.failures import find_error
 from molmill.runtime.jobs import Plan
-from molmill.runtime.status import find_error
+from molmill.runtime.launch import RANKS
+from molmill.runtime.rank import run_in_this_process
 from molmill.study import WORKFLOW, Study
 
 
 class Request(Protocol):
-    @property
-    def folder(self) -> Path: ...
+    """What a command asks the workflow to do: a study, or a prediction."""
 
     @property
-    def ranks(self) -> int | None: ...
+    def folder(self) -> Path:
+        """Where its jobs work."""
+
+    @property
+    def ranks(self) -> int | None:
+        """The number of ranks that the user asked for."""
 
     def fetch(self) -> None:
         """Download what the jobs will need."""
 
     def plan(self) -> Plan:
-        """Check everything that can be checked before a job starts."""
+        """Check everything that can be checked before a job starts, and return the jobs."""
 
     def needs_ranks(self) -> bool:
-        """Otherwise the jobs run in this process."""
+        """Tell whether the jobs go through Snakemake and MPI. Otherwise they run in this process."""
 
     def prepare(self) -> None:
-        """Called once the folder is claimed."""
+        """Get the folder ready, once it is claimed."""
 
-    def preview(self, plan: Plan) -> None: ...
+    def preview(self, plan: Plan) -> None:
+        """Show what would be done."""
 
-    def conclude(self, plan: Plan) -> None: ...
+    def conclude(self, plan: Plan) -> None:
+        """Show or publish the results, once every job has finished."""
 
 
 @dataclass(frozen=True)
 class StudyRun:
+    """The `Request` of `run` and of `featurize`."""
+
     study: Study
     folder: Path
     ranks: int | None
@@ -58,35 +68,42 @@ class StudyRun:
     verify: bool
 
     def plan(self) -> Plan:
+        """Check the folder and the study, and plan the chosen models."""
         claims.check_folder(self.folder)
-        plan = make_plan(self.study, self.only, self.verify, self.folder)
+        plan = make_plan(self.study, self.folder, self.only, self.verify)
         check_study(self.study, list(plan.models), self.folder)
         return plan
 
     def fetch(self) -> None:
+        """Download the study's public data set, if the cache lacks it."""
         fetch_missing(self.study)
 
     def needs_ranks(self) -> bool:
+        """Tell whether this is more than the descriptors of a small input."""
         if self.study.models or self.ranks or in_slurm_job():
             return True
         return not small_input(data_path(self.study), self.study.data.reading)
 
     def prepare(self) -> None:
-        """The jobs make their own folders."""
+        """Do nothing, as the jobs make their own folders."""
 
     def preview(self, plan: Plan) -> None:
+        """List the jobs, their disk and the decisions."""
         show_plan(self.study, plan, self.folder)
 
     def conclude(self, plan: Plan) -> None:
+        """Show the decisions and each model's errors."""
         show_results(plan, self.folder)
 
 
 def preview(request: Request) -> int:
+    """Make a dry run, and return its exit code."""
     request.preview(request.plan())
     return 0
 
 
 def execute(request: Request) -> int:
+    """Run the jobs that are due, and return the exit code."""
     request.fetch()
     plan, folder = request.plan(), request.folder
     with claims.claimed(folder):
@@ -95,9 +112,7 @@ def execute(request: Request) -> int:
         if not plan.pending(folder):
             print("Everything is up to date.")
         elif not request.needs_ranks():
-            from molmill.runtime.rank import run_alone
-
-            run_alone(plan, folder)
+            run_in_this_process(plan, folder)
         elif code := _snakemake(folder.absolute(), request.ranks):
             return code
     request.conclude(plan)
@@ -114,7 +129,7 @@ def _snakemake(folder: Path, ranks: int | None) -> int:
 
     for number in claims.STOP_SIGNALS:
         signal.signal(number, stop)
-    environment = {**os.environ, FOLDER: str(folder)} | ({"MOLMILL_RANKS": str(ranks)} if ranks else {})
+    environment = {**os.environ, PLANNED_FOLDER: str(folder)} | ({RANKS: str(ranks)} if ranks else {})
     profile = os.environ.get("MOLMILL_PROFILE") or str(WORKFLOW / "profiles" / "default")
     command = [
         sys.executable,

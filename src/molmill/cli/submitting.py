@@ -14,23 +14,29 @@ from molmill.cli.running import Request, preview
 from molmill.errors import MolmillError
 
 SCRIPT = (Path(__file__).parents[1] / "cluster" / "run.sbatch").resolve()
-SHORT = 480  # seconds
+SHORT_JOB_SECONDS = 480
 
 
 @dataclass(frozen=True)
 class Submission:
+    """A command that is to run as a Slurm job."""
+
     words: list[str]  # the command that the job runs
     slurm: dict[str, Any]  # sbatch's options
     wait: bool
 
     def submit(self, request: Request, dry_run: bool) -> int:
+        """Check the request here, submit it, and return sbatch's exit code."""
         if request.ranks and request.ranks < self.slurm["nodes"]:
             raise MolmillError(f"--ranks {request.ranks} cannot use --nodes {self.slurm['nodes']}")
         options = [f"--{name}={value}" for name, value in self.slurm.items() if value is not None]
         options.append(f"--ntasks={request.ranks}" if request.ranks else "--exclusive")
-        if 0 < (limit := _seconds(self.slurm["time"] or "")) < SHORT:
+        limit = _seconds(self.slurm["time"] or "")
+        if 0 < limit < SHORT_JOB_SECONDS:
             options.append(f"--signal=B:USR1@{limit // 4}")  # the script's two minutes would leave no time to work
-        command = ["sbatch", *options, *["--wait"] * self.wait, str(SCRIPT), *self.words]
+        if self.wait:
+            options.append("--wait")
+        command = ["sbatch", *options, str(SCRIPT), *self.words]
         if dry_run:
             preview(request)
             print(f"\nWould submit: {shlex.join(word for word in command if word != '--dry-run')}")

@@ -5,18 +5,23 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from molmill.cli.previewing import study_decisions
 from molmill.decisions import Decision
-from molmill.report.numbers import counted, duration, error, fit_quality, share, size
-from molmill.runtime.folder import RUN, job_lease
+from molmill.display import counted, duration, error, fit_quality, share, size
+from molmill.inputs.survey import survey
+from molmill.planning.estimates import count_shards, disk_bytes, measure_input
+from molmill.planning.previous import outdated_results
+from molmill.planning.source import data_path, missing_downloads, reading_options
+from molmill.runtime.facts import EvaluateFacts, IngestFacts
+from molmill.runtime.folder import RUN_LEASE, job_lease
 from molmill.runtime.jobs import Plan
-from molmill.runtime.records import all_decisions, all_rejections
+from molmill.runtime.records import decisions_of, rejections_of
 from molmill.runtime.status import Status
 from molmill.storage.leases import is_held
-
-if TYPE_CHECKING:
-    from molmill.study import Study
+from molmill.study import Study
+from molmill.training.metrics import MetricRow
 
 DRY_RUN_ATOMS = 50_000  # that a dry run looks at for its decisions
 _WHOLE_WORDS: Any = {"break_long_words": False, "break_on_hyphens": False}
@@ -44,27 +49,24 @@ def show_decisions(decisions: Sequence[Decision]) -> None:
             print(textwrap.fill(text, width, initial_indent=indent, subsequent_indent="      ", **_WHOLE_WORDS))
 
 
-def show_plan(study: "Study", plan: Plan, folder: Path) -> None:
-    from molmill.cli.previewing import study_decisions
-    from molmill.inputs.survey import survey
-    from molmill.planning.estimates import disk_by_job, measure_input
-    from molmill.planning.previous import outdated_results
-    from molmill.planning.source import data_path, missing_downloads, reading_options
-
+def show_plan(study: Study, plan: Plan, folder: Path) -> None:
+    """Show a dry run: the jobs that are due and why, the size of the work, and the decisions that it would take."""
     for download in missing_downloads(study):
         print(f"Would download {download.name} from {download.urls[0]}")
-    if not (pending := plan.pending(folder)):
+    pending = plan.pending(folder)
+    if not pending:
         print(f"The study is valid, and {folder} is up to date.")
-        show_decisions(_recorded_decisions(plan, folder))
+        show_decisions(decisions_of(plan.manifests(folder).values()))
         return
+
     extent = measure_input(study)
-    disk = disk_by_job(study, plan, extent)
+    disk = {name: disk_bytes(job, plan, extent) for name, job in plan.jobs.items()}
     print(f"The study is valid. {len(pending)} of its {len(plan.jobs)} jobs would run in {folder}:\n")
     rows = [(name, "run" if name in pending else "keep", size(disk[name]), pending.get(name, "")) for name in plan.jobs]
     print_table(["job", "action", "disk", "why"], rows, right=[2])
     print(
         f"\n{'Counted' if extent.exact else 'Estimated'}: {extent.structures:,} structures and {extent.atoms:,} atoms "
-        f"in {extent.shards:,} shards. Estimated disk: {size(sum(disk.values()))}."
+        f"in {count_shards(extent, study.data.shard_atoms):,} shards. Estimated disk: {size(sum(disk.values()))}."
     )
     if outdated := outdated_results(plan, folder):
         print(f"The earlier run's {', '.join(outdated)} would be moved into {folder / 'previous'}.")
@@ -73,93 +75,73 @@ def show_plan(study: "Study", plan: Plan, folder: Path) -> None:
         show_decisions(study_decisions(study, list(plan.models), found))
 
 
-def _recorded_decisions(plan: Plan, folder: Path) -> list[Decision]:
-    manifests = plan.manifests(folder).values()
-    rejections = all_rejections(row for manifest in manifests for row in manifest.rejected)
-    return all_decisions([manifest.facts for manifest in manifests], rejections)
-
-
 def show_status(folder: Path) -> None:
-    plan = Plan.load(folder)
-    pending, manifests = replace(plan, verify=False).pending(folder), plan.manifests(folder)
+    """Show each job of a folder's last run as running, done, failed or waiting."""
+    plan = replace(Plan.load(folder), verify=False, forced=())
+    pending, manifests = plan.pending(folder), plan.manifests(folder)
     rows, errors = [], []
     for name, job in plan.jobs.items():
         status = Status.load(folder, job)
         if status and is_held(folder / job_lease(job)):
             rows.append((name, "running", status.count, status.pace))
         elif name not in pending:
-            rows.append(
-                (
-                    name,
-                    "done",
-                    status.count if status and status.done else "",
-                    duration(manifests[name].usage["seconds"]),
-                )
-            )
+            progress = status.count if status and status.done else ""
+            rows.append((name, "done", progress, duration(manifests[name].usage.seconds)))
         elif status and (status.error or not status.finished):
             rows.append((name, "failed", status.count, ""))
             errors.append(f"\n{name}: {status.error or 'it was killed'}\nThe log is {folder / job.log}")
         else:
             rows.append((name, "waiting", "", pending[name]))
     print_table(["job", "state", "progress", "time"], rows)
-    print(*errors, sep="\n", end="\n" if errors else "")
-    if pending and not is_held(folder / RUN):
+    for message in errors:
+        print(message)
+    if pending and not is_held(folder / RUN_LEASE):
         print("\nNothing is running. Run the same command again to resume.")
 
 
 def show_results(plan: Plan, folder: Path) -> None:
+    """Show the closing summary of a finished study."""
     manifests = plan.manifests(folder)
-    data = manifests["ingest/structures"].facts
-    left_out = {row[0] for manifest in manifests.values() for row in manifest.rejected}
+    data = manifests["ingest/structures"].read_facts(IngestFacts)
+    left_out = {rejection.position for rejection in rejections_of(manifests.values())}
     rejected = f"; {len(left_out):,} left out, see {folder / 'rejected.csv'}" if left_out else ", none rejected"
-    extent = f"{counted(data['structures'], 'structure')} with {counted(data['atoms'], 'atom')}"
-    print(f"\n{extent}{rejected}", *data["notes"], sep="\n")
-    show_decisions(_recorded_decisions(plan, folder))
+    print(f"\n{counted(data.structures, 'structure')} with {counted(data.atoms, 'atom')}{rejected}")
+    for note in data.notes:
+        print(note)
+    show_decisions(decisions_of(manifests.values()))
+    print()
+
+    if not plan.models:
+        for job in plan.jobs.values():
+            if job.stage == "featurize":
+                print(f"Descriptors: {folder / 'descriptors' / job.name}")
+        return
+    models = {name: manifests[jobs.evaluate].read_facts(EvaluateFacts) for name, jobs in plan.models.items()}
     rows = [
-        (
-            name,
-            row["target"],
-            row["group"],
-            f"{row['n']:,}",
-            error(row["mae"]),
-            error(row["rmse"]),
-            row["unit"],
-            fit_quality(row["r2"]),
-            share(row["coverage"]),
-            error(row["baseline_mae"]),
-            row["baseline"],
-        )
-        for name, jobs in plan.models.items()
-        for row in manifests[jobs["evaluate"]].facts["metrics"]
-        if row["group"] == "all" or row["target"] in manifests[jobs["evaluate"]].facts["about"]["targets"]
+        _metric_cells(name, row)
+        for name, facts in models.items()
+        for row in facts.metrics
+        if row.group == "all" or row.target in facts.description.names
     ]
-    if rows:
-        print()
-        print_table(
-            [
-                "model",
-                "target",
-                "group",
-                "tested",
-                "MAE",
-                "RMSE",
-                "unit",
-                "R²",
-                "in 90% interval",
-                "baseline MAE",
-                "of",
-            ],
-            rows,
-            right=[3, 4, 5, 7, 8, 9],
-        )
-        verdicts = [
-            verdict for jobs in plan.models.values() for verdict in manifests[jobs["evaluate"]].facts["verdicts"]
-        ]
-        print(*(f"\n{verdict}" for verdict in verdicts), sep="", end="\n" * bool(verdicts))
-        print(f"\nModels: {folder / 'models'}\nReport: {folder / 'report.html'}")
-    else:
-        print(
-            "",
-            *(f"Descriptors: {folder / 'descriptors' / j.name}" for j in plan.jobs.values() if j.stage == "featurize"),
-            sep="\n",
-        )
+    print_table(list(rows[0]), [list(row.values()) for row in rows], right=[3, 4, 5, 7, 8, 9])
+    for facts in models.values():
+        for verdict in facts.verdicts:
+            print(f"\n{verdict}")
+    print(f"\nModels: {folder / 'models'}\nReport: {folder / 'report.html'}")
+
+
+def _metric_cells(model: str, row: MetricRow) -> dict[str, str]:
+    """A line of the closing table, by the columns' titles."""
+    return {
+        "model": model,
+        "target": row.target,
+        "group": row.group,
+        "tested": f"{row.errors.n:,}",
+        "MAE": error(row.errors.mae),
+        "RMSE": error(row.errors.rmse),
+        "unit": row.unit,
+        "R²": fit_quality(row.errors.r2),
+        "in 90% interval": share(row.errors.coverage),
+        "baseline MAE": error(row.errors.of_baseline.mae),
+        "of": row.baseline,
+    }

@@ -1,46 +1,50 @@
-"""The table of descriptors that the workflow can shard. A module is imported only when it is used."""
+"""The table of descriptors that the workflow can shard. A descriptor's module is imported only when it is used."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from molmill.descriptors.fingerprints import MAX_CUTOFF, Fingerprint
+from molmill.descriptors.fingerprints import MAX_CUTOFF
+from molmill.descriptors.settings import MAX_MATRIX, DescriptorSettings, FingerprintSettings, MatrixSettings
 from molmill.errors import MolmillError
 from molmill.structures import Structures
 
-Settings = Mapping[str, Any]
+S = TypeVar("S", bound=DescriptorSettings)
 
 
 @dataclass(frozen=True)
-class Descriptor:
+class Descriptor(Generic[S]):
+    """An entry of the table. Each function takes a batch of structures and the descriptor's settings."""
+
     version: int  # raise it when the values change, and stored shards are made again
     per_atom: bool  # whether a row is an atom or a structure
-    columns: Callable[[Structures, Settings], dict[str, np.ndarray]]  # each (rows,) or (rows, width)
-    refusals: Callable[[Structures, Settings], dict[int, str]]  # the cause, by index in the batch
-    review: Callable[[Structures, Settings], None] = lambda structures, settings: None  # raises if they do not suit
+    columns: Callable[[Structures, S], dict[str, np.ndarray]]  # by name, each (rows,) or (rows, width)
+    refusals: Callable[[Structures, S], dict[int, str]]  # why a structure has no value, by its index in the batch
+    review: Callable[[Structures, S], None] = lambda structures, settings: None  # raises if they do not suit the data
     compiled: bool = False  # whether it has numba kernels
+    settings: type[DescriptorSettings] = DescriptorSettings
 
 
-def _fingerprints(structures: Structures, settings: Settings) -> dict[str, np.ndarray]:
+def _fingerprints(structures: Structures, settings: FingerprintSettings) -> dict[str, np.ndarray]:
     from molmill.descriptors.steinhardt import steinhardt
 
-    values = steinhardt(structures, columns=settings["columns"])
-    return {"Z": structures.numbers.astype(np.int16), **dict(zip(settings["columns"], values.T, strict=True))}
+    values = steinhardt(structures, columns=settings.columns)
+    return {"Z": structures.numbers.astype(np.int16), **dict(zip(settings.columns, values.T, strict=True))}
 
 
-def _too_crowded(structures: Structures, settings: Settings) -> dict[int, str]:
+def _too_crowded(structures: Structures, settings: FingerprintSettings) -> dict[int, str]:
     from molmill.descriptors.neighbours import too_crowded
 
-    return too_crowded(structures, lambda _: max(Fingerprint.parse(name).cutoff for name in settings["columns"]))
+    return too_crowded(structures, lambda _: settings.cutoff)
 
 
-def _too_sparse(structures: Structures, settings: Settings) -> None:
+def _check_cutoffs(structures: Structures, settings: FingerprintSettings) -> None:
     """Cutoffs for organic molecules find no neighbours in a metal, and every fingerprint would be zero."""
     from molmill.descriptors.neighbours import find_neighbours
 
-    cutoff = max(Fingerprint.parse(name).cutoff for name in settings["columns"])
+    cutoff = settings.cutoff
     structures = structures[(structures.sizes > 1) | structures.periodic]
     alone = np.diff(find_neighbours(structures, cutoff).offsets) == 0
     if 2 * alone.sum() > len(alone):
@@ -54,21 +58,33 @@ def _too_sparse(structures: Structures, settings: Settings) -> None:
         )
 
 
-def _matrices(structures: Structures, settings: Settings) -> dict[str, np.ndarray]:
+def _matrices(structures: Structures, settings: MatrixSettings) -> dict[str, np.ndarray]:
     from molmill.descriptors.coulomb import coulomb_matrix
 
-    form, size, seed = settings["form"], settings["size"], settings.get("seed", 0)
-    parts = [coulomb_matrix(batch, form, size, seed).astype(np.float32) for batch, _ in structures.batches(4096)]
-    return {"eigenvalues" if form == "eigenvalues" else "matrix": np.concatenate(parts)}
+    parts = [
+        coulomb_matrix(batch, settings.form, settings.size, settings.seed or 0).astype(np.float32)
+        for batch, _ in structures.batches(4096)
+    ]
+    return {"eigenvalues" if settings.form == "eigenvalues" else "matrix": np.concatenate(parts)}
 
 
-def _no_matrix(structures: Structures, settings: Settings) -> dict[int, str]:
+def _without_matrix(structures: Structures, settings: MatrixSettings) -> dict[int, str]:
     from molmill.descriptors.coulomb import refusals
 
-    return refusals(structures, settings["size"])
+    return refusals(structures, settings.size or MAX_MATRIX)
 
 
-DESCRIPTORS = {
-    "steinhardt": Descriptor(1, True, _fingerprints, _too_crowded, _too_sparse, compiled=True),
-    "coulomb": Descriptor(1, False, _matrices, _no_matrix, compiled=True),
+DESCRIPTORS: dict[str, Descriptor[Any]] = {
+    "steinhardt": Descriptor(
+        version=1,
+        per_atom=True,
+        columns=_fingerprints,
+        refusals=_too_crowded,
+        review=_check_cutoffs,
+        compiled=True,
+        settings=FingerprintSettings,
+    ),
+    "coulomb": Descriptor(
+        version=1, per_atom=False, columns=_matrices, refusals=_without_matrix, compiled=True, settings=MatrixSettings
+    ),
 }

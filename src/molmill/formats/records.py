@@ -1,4 +1,4 @@
-"""The states of an input's record before parsing and after a failure: `Frame` and `Rejection`.
+"""A record of an input before it is parsed: the `Frame`.
 
 A reader cuts a file into frames, each the unparsed text of one structure. A frame then becomes either a
 `molmill.record.Record`, which is the parsed structure, or a rejection. `molmill.inputs.frames` streams the frames of a
@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from molmill.record import READ_FROM, Record, RecordError
+from molmill.rejections import Rejection
 from molmill.structures import Structures
 
 MAX_ATOMS = 5_000_000  # in one structure
@@ -35,22 +36,6 @@ class Frame(NamedTuple):
 
 
 Numbered = tuple[int, Frame]  # with its 0-based position in the input
-
-
-class Rejection(NamedTuple):
-    """A record that is left out of the data, with where it came from and why."""
-
-    position: int  # 0-based, within the whole input
-    source: str
-    cause: str
-    wanted: bool = False  # the study asked for it to be left out
-    name: str = ""
-    qm9_index: int | None = None
-
-    @property
-    def number(self) -> int:
-        """The number by which rejected.csv and data.exclude know the record: its QM9 index, or its position from 1."""
-        return self.qm9_index or self.position + 1
 
 
 def check_count(atoms: int) -> None:

@@ -3,30 +3,14 @@
 They state each field's unit, where the geometries come from, and which records are left out.
 """
 
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
-import numpy as np
-
-from molmill.chemistry.building import FORCE_FIELD, REMOVED, are_built
+from molmill.chemistry.computed_labels import COMPUTED_LABELS
+from molmill.chemistry.preparations import force_fields_in_words, salt_decisions
 from molmill.decisions import Decision
 from molmill.formats.options import ReadOptions
-from molmill.formats.records import Rejection
-from molmill.structures import Structures
+from molmill.rejections import Rejection
 from molmill.units import MIXED
-
-
-def preparations(structures: Structures) -> Counter[str]:
-    """Count the structures that molmill built or changed while it read them.
-
-    The keys are each force field's name for built geometries, "parents" for structures that lost a counter-ion or
-    solvent, and "hydrogens" for those that were given hydrogens. Counts of zero are left out.
-    """
-    built = are_built(structures)
-    counts = Counter(structures.tags[FORCE_FIELD][built] if built.any() else ())
-    for key, tag in ("parents", REMOVED), ("hydrogens", "hydrogens"):
-        counts[key] = int(np.count_nonzero(structures.tags.get(tag, np.array("")) != ""))
-    return +counts
 
 
 def geometry_decisions(counts: Mapping[str, int], structures: int, options: ReadOptions) -> list[Decision]:
@@ -51,21 +35,6 @@ def geometry_decisions(counts: Mapping[str, int], structures: int, options: Read
     return decisions
 
 
-def force_fields_in_words(counts: Mapping[str, int]) -> str:
-    """Say how many geometries MMFF94 and UFF each relaxed, from the counts that `preparations` gives."""
-    words = f"MMFF94 relaxes {counts.get('MMFF94', 0):,}"
-    return words + (f", and UFF the {counts['UFF']:,} for which it lacks a parameter" if counts.get("UFF") else "")
-
-
-def salt_decisions(parents: int) -> list[Decision]:
-    """Return the decision that so many salts and solvates gave their parent molecules, unless none did."""
-    if not parents:
-        return []
-    choice = f"{parents:,} give their parent molecule; the tag {REMOVED} has the rest"
-    evidence = "no bond tells where a counter-ion or a solvent molecule lies"
-    return [Decision("salts and solvates", choice, evidence, "data.path, with 3D structures")]
-
-
 def unit_decisions(names: Iterable[str], units: Mapping[str, str], stated: Mapping[str, str]) -> list[Decision]:
     """Say which unit each named field has and why, with one decision for all fields that share an answer.
 
@@ -78,7 +47,7 @@ def unit_decisions(names: Iterable[str], units: Mapping[str, str], stated: Mappi
         elif name in stated:
             finding = units.get(name, stated[name]), f"data.units gives {stated[name]} to the values that have none"
         elif name in units:
-            finding = units[name], "molmill computes it" if name == "gasteiger" else "the format states it"
+            finding = units[name], "molmill computes it" if name in COMPUTED_LABELS else "the format states it"
         else:
             finding = "unknown, so the values are used as they are", "the input states none"
         alike.setdefault(finding, []).append(name)

@@ -58,7 +58,14 @@ def _structure_files(path: Path, options: ReadOptions) -> list[tuple[str, str]]:
     def readable(name: str) -> bool:
         return bool(format_of(name, options)) or suffixes(name)[0] in ARCHIVES
 
-    files = [(name, file) for name, file in find_files(path, readable) if readable(name) and file != options.labels]
+    def is_label_table(name: str, file: str) -> bool:
+        return bool(
+            options.labels and _is_table(name, options) and Path(file).resolve() == Path(options.labels).resolve()
+        )
+
+    files = [
+        (name, file) for name, file in find_files(path, readable) if readable(name) and not is_label_table(name, file)
+    ]
     structures = [(name, file) for name, file in files if not _is_table(name, options)]
     if not structures and not path.is_file():
         files = [(name, file) for name, file in files if not is_prediction(Path(file))]

@@ -16,7 +16,7 @@ from molmill.chemistry.building import Compute, add_hydrogens, build_geometries
 from molmill.chemistry.worker import isolated
 from molmill.errors import MolmillError
 from molmill.formats.options import DEFAULTS, ReadOptions
-from molmill.formats.records import Numbered, Rejection
+from molmill.formats.records import Numbered
 from molmill.formats.table import KNOWN
 from molmill.formats.xyz import qm9_index
 from molmill.inputs.frames import frames, in_batches, input_files, parse_frame
@@ -24,6 +24,7 @@ from molmill.inputs.labels import Labels, leftover_notes, lines_used
 from molmill.inputs.plausibility import FailedCheck, find_implausible
 from molmill.inputs.validity import find_invalid
 from molmill.record import Record, RecordError
+from molmill.rejections import Rejection
 from molmill.structures import Structures
 from molmill.units import give_units, standard
 

@@ -11,14 +11,14 @@ from pathlib import Path
 import numpy as np
 
 from molmill.chemistry.building import are_built, without_embedding
+from molmill.chemistry.preparations import preparations
 from molmill.decisions import Decision
 from molmill.formats.options import PLAUSIBILITY_CHECKS, ReadOptions
-from molmill.formats.records import Rejection
-from molmill.inputs.findings import preparations
 from molmill.inputs.frames import frames, in_batches
 from molmill.inputs.labels import LINE, Labels, leftover_notes, lines_used
 from molmill.inputs.reading import BATCH_ATOMS, check_stated_units, parse_frames
 from molmill.record import READ_AS, READ_FROM
+from molmill.rejections import Rejection
 from molmill.structures import Structures
 from molmill.units import common_units
 

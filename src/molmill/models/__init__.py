@@ -1,1 +1,1 @@
-"""The model kinds and the model file."""
+"""The models: a package for each kind, which `kinds` lists, and what all kinds share."""

@@ -1,106 +1,37 @@
-"""The table of model kinds. A kind's module is imported only when a model of it is restored."""
+"""The table of model kinds. docs/extending.md shows how to add one."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
-from importlib import import_module
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Sequence
+from typing import Any, Protocol
 
-import numpy as np
-
-from molmill.errors import MolmillError, suggestion
-from molmill.record import READ_FROM
-from molmill.structures import Structures
-from molmill.units import MIXED
+from molmill.models import coulomb, forest, graph
+from molmill.models.description import Description
+from molmill.models.interface import Fit, NetworkTask, Predictor, State, TrainingTask
+from molmill.models.settings import ModelSettings, NetworkSettings
 
 
-class Estimates(NamedTuple):
-    """By target, with a row for each atom or each structure."""
+class Kind(Protocol):
+    """What the package of a kind exports. A dry run imports it, so it imports torch and numba only inside these."""
 
-    values: dict[str, np.ndarray]  # (rows,) float64
-    doubts: dict[str, np.ndarray]  # (rows, doubts), not negative, and larger where the error tends to be
+    @property
+    def Settings(self) -> type[ModelSettings]:
+        """Its keys in a study. The other exports are given an instance of this class as `settings`."""
 
-    @classmethod
-    def concatenate(cls, parts: Sequence["Estimates"]) -> "Estimates":
-        return cls(*({key: np.concatenate([p[i][key] for p in parts]) for key in parts[0][i]} for i in range(2)))
+    def training_tasks(self, settings: Any, fits: Sequence[Fit]) -> Sequence[TrainingTask] | Sequence[NetworkTask]:
+        """Cut the training of these fits into tasks. Every rank calls this, and must get the same list."""
 
+    def restore(self, state: State, description: Description) -> Predictor:
+        """Rebuild one fit from the arrays that its tasks returned."""
 
-class Predictor(Protocol):
-    def refusals(self, structures: Structures) -> dict[int, str]: ...
+    def describe(self, settings: Any, description: Description) -> str:
+        """Say what the model is, as the start of a sentence in the report."""
 
-    def predict(self, structures: Structures) -> Estimates: ...
-
-
-@dataclass(frozen=True)
-class Kind:
-    descriptor: str | None  # None: it reads the structures themselves
-    rows: tuple[str, ...]  # what its targets may be given for
-    restore: Callable[[Mapping[str, np.ndarray], dict[str, Any]], Predictor]  # from the state and the description
-    warm: Callable[[Structures], Any]  # calls the kernels that a prediction needs, which compiles them
+    def compile_kernels(self, training: bool) -> None:
+        """Call the numba kernels that it predicts or trains with, so that one rank compiles them for all."""
 
 
-def _forest(state: Mapping[str, np.ndarray], about: dict[str, Any]) -> Predictor:
-    from molmill.models.forest import Forest
-
-    return Forest.restore(state, about["targets"], about["columns"], about["charges"])
+KINDS: dict[str, Kind] = {"graph": graph, "forest": forest, "coulomb": coulomb}
 
 
-def _coulomb(state: Mapping[str, np.ndarray], about: dict[str, Any]) -> Predictor:
-    from molmill.models.coulomb import CoulombNetwork
-
-    return CoulombNetwork.restore(state, about["targets"])
-
-
-def _graph(state: Mapping[str, np.ndarray], about: dict[str, Any]) -> Predictor:
-    from molmill.models.graph.ensemble import Ensemble
-
-    return Ensemble.restore(state, about["targets"])
-
-
-def _warm(module: str) -> Callable[[Structures], Any]:
-    return lambda structures: import_module(f"molmill.models.{module}").warm(structures)
-
-
-KINDS = {
-    "forest": Kind("steinhardt", ("atom",), _forest, _warm("forest")),
-    "coulomb": Kind("coulomb", ("structure",), _coulomb, _warm("coulomb")),
-    "graph": Kind(None, ("structure", "atom"), _graph, _warm("graph.ensemble")),
-}
-
-
-def check_target(
-    target: str, rows: Collection[str], fields: Collection[str], atom_fields: Collection[str], vectors: Collection[str]
-) -> str:
-    """Say which of `rows` a target is given for."""
-    refuse_vector(target, vectors)
-    known = {"structure": [*fields], "atom": [*atom_fields, "gasteiger"]}
-    if found := next((row for row in rows if target in known[row]), None):
-        return found
-    if other := next((row for row in known if target in known[row]), None):
-        kinds = " or ".join(name for name, kind in KINDS.items() if other in kind.rows)
-        raise MolmillError(f'"{target}" is given per {other}; learn it with kind: {kinds}')
-    choices = suggestion(target, [name for row in rows for name in known[row]])
-    raise MolmillError(f'the data has no field "{target}" with one number for each {" or ".join(rows)}{choices}')
-
-
-def refuse_word(target: str, tags: Mapping[str, str]) -> None:
-    """A value such as ">100" or "(2.5)" is read as text. To take it for a missing label would bias the model."""
-    if word := tags.get(target):
-        raise MolmillError(
-            f'{tags[READ_FROM]}: its {target} is "{word[:40]}", not a number; write one, or nothing if it is not known'
-        )
-
-
-def refuse_mixed_units(target: str, units: Mapping[str, str]) -> None:
-    if units.get(target) == MIXED:
-        raise MolmillError(
-            f'some files state a unit for "{target}", and others state none or another. Give the unit of those '
-            f"that state none, as in data.units={{{target}: hartree}}"
-        )
-
-
-def refuse_vector(target: str, vectors: Collection[str]) -> None:
-    if target in vectors:
-        raise MolmillError(
-            f"{target} is a vector; a target has one number for each structure or each atom, "
-            "so store its length or a component as a field of its own (or, if it has decimal commas, write points)"
-        )
+def is_network(kind: str) -> bool:
+    """Tell whether a kind runs on a torch device and keeps a learning log."""
+    return issubclass(KINDS[kind].Settings, NetworkSettings)

@@ -15,10 +15,12 @@ _THREAD_POOLS = ("OMP", "OPENBLAS", "MKL", "NUMBA")
 
 
 def cores() -> int:
+    """Count the cores that this process may run on."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def in_slurm_job() -> bool:
+    """Tell whether ranks are to be started with srun."""
     return "SLURM_JOB_ID" in os.environ and shutil.which("srun") is not None
 
 
@@ -38,10 +40,12 @@ def recover_allocation() -> None:
 
 
 def cores_per_rank() -> int:
+    """Return the cores that a Slurm job gives each task, or 1."""
     return int(os.environ.get("SLURM_CPUS_PER_TASK", 1))
 
 
 def default_ranks() -> int:
+    """Return the number of ranks that fills this machine, or the Slurm job's allocation."""
     if not in_slurm_job():
         return cores()
     # With no task count asked for, a rank goes on each core. Slurm writes them as "32(x2),16".
@@ -51,6 +55,7 @@ def default_ranks() -> int:
 
 
 def launch_command(ranks: int, program: Sequence[str]) -> list[str]:
+    """Return the command that runs a program on so many ranks."""
     if ranks == 1:
         return list(program)
     if in_slurm_job():

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
+from molmill.chemistry.computed_labels import COMPUTED_LABELS
 from molmill.errors import MolmillError, suggestion
 from molmill.formats.options import ReadOptions
 from molmill.formats.xyz import qm9_index
@@ -13,13 +15,20 @@ from molmill.inputs.frames import frames, input_files, parse_frame
 from molmill.inputs.labels import Labels
 from molmill.inputs.own_output import RESULTS
 from molmill.inputs.reading import PEEK, check_stated_units, prepare
-from molmill.models.kinds import KINDS, check_target, refuse_mixed_units, refuse_word
+from molmill.models.target_checks import find_target, refuse_mixed_units, refuse_word
 from molmill.planning.source import data_path, missing_downloads, reading_options
 from molmill.record import READ_AS, Record
 from molmill.study import Study
-from molmill.study.schema import Split
+from molmill.targets import Per
 from molmill.training.split_fields import as_texts, date_ranks, sides
+from molmill.training.split_settings import Split
 from molmill.units import common_units
+
+
+class _WantedTarget(NamedTuple):
+    key: str  # of the study, which names it
+    name: str
+    learns: Sequence[Per]
 
 
 def check_study(study: Study, models: Sequence[str], folder: Path) -> None:
@@ -28,38 +37,54 @@ def check_study(study: Study, models: Sequence[str], folder: Path) -> None:
         return
     path, options = data_path(study), reading_options(study)
     _check_inputs_lie_elsewhere(path, options, folder)
-    wanted = [
-        (f"models.{m}.targets", t, KINDS[study.models[m].kind].rows) for m in models for t in study.models[m].targets
-    ]
-    wanted += [("screen.target", study.screen.target, ("atom",))] if study.screen.target else []
-    splits = [study.split_of(study.models[name]) for name in models]
-    split_fields = [(f"split.{key}", name) for split in splits for key, name in split.fields.items() if name != READ_AS]
-    named = [*(("data.units", name) for name in options.units), *split_fields]
     labels = Labels.load(path, options)
     check_stated_units(path, options, labels)
-    sought = {target for _, target, _ in wanted} | {name for _, name in named}
-    records, whole = _first_records(path, options, labels, None if split_fields else sought)
+
+    targets = [
+        _WantedTarget(f"models.{model}.targets", name, study.models[model].learns)
+        for model in models
+        for name in study.models[model].targets
+    ]
+    if study.screen.target:
+        targets.append(_WantedTarget("screen.target", study.screen.target, ["atom"]))
+    splits = [study.split_of(study.models[model]) for model in models]
+    split_fields = [(f"split.{key}", name) for split in splits for key, name in split.fields.items() if name != READ_AS]
+    other_fields = [*(("data.units", name) for name in options.units), *split_fields]
+
+    sought = {target.name for target in targets} | {name for _, name in other_fields}
+    records, are_all = _first_records(path, options, labels, None if split_fields else sought)
     if not records:
         return
-    fields, atom_fields, tags = ({k: v for r in records for k, v in getattr(r, kind).items()} for kind in _KINDS)
-    known, vectors = [*fields, *atom_fields, *tags], {name for record in records for name in record.vectors}
-    for key, name in named:
-        if name not in (*known, *vectors):
+    _check_fields(records, are_all, targets, other_fields)
+    if are_all and split_fields and not study.data.exclude:
+        for split in splits:
+            _check_split(split, records)
+
+
+def _check_fields(
+    records: Sequence[Record], are_all: bool, targets: Sequence[_WantedTarget], others: Sequence[tuple[str, str]]
+) -> None:
+    """`others` are fields that need only exist, each with the key of the study that names it."""
+    fields = dict.fromkeys(name for record in records for name in record.fields)
+    atom_fields = dict.fromkeys(name for record in records for name in record.atom_fields)
+    tags = {name: text for record in records for name, text in record.tags.items()}
+    vectors = {name for record in records for name in record.vectors}
+    known = [*fields, *atom_fields, *tags]
+    for key, name in others:
+        if name not in known and name not in vectors:
             raise MolmillError(f'{key}: the data has no field "{name}"{suggestion(name, known)}')
-    for key, target, rows in wanted:
-        if target not in (*fields, *atom_fields):
-            refuse_word(target, tags)
+
+    units = common_units((record.units, [*record.fields, *record.atom_fields]) for record in records)
+    for target in targets:
+        if target.name not in fields and target.name not in atom_fields:
+            refuse_word(target.name, tags)
         try:
-            check_target(target, rows, fields, atom_fields, vectors)
+            find_target(target.name, target.learns, fields, atom_fields, vectors)
         except MolmillError as error:
-            if whole or target.lower() in map(str.lower, (*known, *vectors)):
-                raise MolmillError(f"{key}: {error}") from None
-        refuse_mixed_units(target, common_units((r.units, [*r.fields, *r.atom_fields]) for r in records))
-    for split in splits if whole and split_fields and not study.data.exclude else ():
-        _check_split(split, records)
-
-
-_KINDS = ("fields", "atom_fields", "tags")
+            has_namesake = target.name.lower() in [name.lower() for name in (*known, *vectors)]
+            if are_all or has_namesake:
+                raise MolmillError(f"{target.key}: {error}") from None
+        refuse_mixed_units(target.name, units)
 
 
 def _check_inputs_lie_elsewhere(path: Path, options: ReadOptions, folder: Path) -> None:
@@ -84,7 +109,7 @@ def _first_records(
     path: Path, options: ReadOptions, labels: Labels | None, sought: set[str] | None
 ) -> tuple[list[Record], bool]:
     """The first usable records, and whether later ones can hold nothing new. It stops once all `sought` are seen."""
-    records, seen, atoms, count = [], {"gasteiger"}, 0, 0
+    records, seen, atoms, count = [], set(COMPUTED_LABELS), 0, 0
     for position, frame in islice(frames(path, options), PEEK):
         atoms, count = atoms + frame.atoms, count + 1
         if atoms > 100 * PEEK:

@@ -1,87 +1,107 @@
 """A dry run's estimate of the input's size, the shards and the disk."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from molmill.descriptors.featurizer import Featurizer
 from molmill.formats.options import ReadOptions
 from molmill.inputs.downloads import DATASETS
 from molmill.inputs.frames import input_files, shard_atoms, split_file
 from molmill.planning.source import data_path
-from molmill.runtime.jobs import Plan
+from molmill.runtime.jobs import Job, Plan
+from molmill.runtime.settings import DescriptorRequest, GatherSettings, ScreenSettings, SplitSettings, TrainSettings
 from molmill.study import Study
 
 ENOUGH_ATOMS = 100_000  # read before the rest is inferred from the share of the bytes
-TREE_BYTES = 3.0  # for each tree and training atom: QM9's charges take from 1.5 (Gasteiger) to 4.5 (Mulliken)
-NETWORK_BYTES = 12e6
+# For the stages whose files do not depend on their settings: bytes for each atom, for each structure, and in all.
+_FIXED_BYTES = {
+    "ingest": (34, 200, 0),
+    "label": (20, 0, 0),
+    "relax": (25, 40, 0),
+    "split": (0, 17, 0),
+    "report": (0, 0, 1e6),
+}
 
 
 @dataclass(frozen=True)
 class Extent:
+    """The size of an input."""
+
     structures: int
     atoms: int
-    largest: int
-    shards: int
-    exact: bool
+    largest: int  # atoms in one structure
+    exact: bool  # whether it was counted, and not estimated
 
 
 def measure_input(study: Study) -> Extent:
-    known = next((d for d in DATASETS.values() if d.files[0].name == data_path(study).name), None)
+    """Count or estimate what a study will read, after its stride and its limit."""
+    path, stride, limit = data_path(study), study.data.reading.stride, study.data.limit
+    known = next((dataset for dataset in DATASETS.values() if dataset.files[0].name == path.name), None)
     if known:
-        structures, atoms, largest, exact = known.structures, known.atoms, known.largest, False
+        extent = Extent(known.structures, known.atoms, known.largest, exact=False)
     else:
-        structures, atoms, largest, exact = sample_input(data_path(study), study.data.reading)
-    if (stride := study.data.reading.stride) > 1:
-        structures, atoms, exact = -(-structures // stride), atoms // stride, False
-    if study.data.limit and study.data.limit < structures:
-        structures, atoms, exact = study.data.limit, atoms * study.data.limit // structures, False
-    shards, held = 0, 0
-    while held < atoms:
-        shards, held = shards + 1, held + max(shard_atoms(shards, study.data.shard_atoms), atoms // max(1, structures))
-    return Extent(structures, atoms, largest, shards, exact)
+        extent = sample_input(path, study.data.reading)
+    if stride > 1:
+        extent = replace(extent, structures=-(-extent.structures // stride), atoms=extent.atoms // stride, exact=False)
+    if limit and limit < extent.structures:
+        extent = replace(extent, structures=limit, atoms=extent.atoms * limit // extent.structures, exact=False)
+    return extent
 
 
-def sample_input(path: Path, options: ReadOptions) -> tuple[int, int, int, bool]:
+def sample_input(path: Path, options: ReadOptions) -> Extent:
+    """Count a small input. Of a large one, count the start and scale that by the bytes."""
     files = input_files(path, options)
-    total = sum(Path(file).stat().st_size for _, file in files)
-    structures, atoms, largest, passed, exact = 0, 0, 0, 0, True
+    total_bytes = sum(Path(file).stat().st_size for _, file in files)
+    structures, atoms, largest, earlier_bytes, exact = 0, 0, 0, 0, True
     for name, file in files:
         with Path(file).open("rb") as raw:
             for frame in split_file(raw, name, options):
-                structures, atoms, largest = structures + 1, atoms + frame.atoms, max(largest, frame.atoms)
+                structures += 1
+                atoms += frame.atoms
+                largest = max(largest, frame.atoms)
                 exact &= frame.layout not in ("smiles", "cif")  # whose atoms are known only once they are built
-                # A library that opens the file itself leaves its position at 0.
-                if atoms > ENOUGH_ATOMS and 0 < (read := passed + raw.tell()) < 0.8 * total:
-                    return structures * total // read, atoms * total // read, largest, False
-        passed += Path(file).stat().st_size
-    return structures, atoms, largest, exact
+                read = earlier_bytes + raw.tell() if atoms > ENOUGH_ATOMS else 0
+                if 0 < read < 0.8 * total_bytes:  # a library that opens the file itself leaves its position at 0
+                    return Extent(structures * total_bytes // read, atoms * total_bytes // read, largest, exact=False)
+        earlier_bytes += Path(file).stat().st_size
+    return Extent(structures, atoms, largest, exact)
 
 
-def disk_by_job(study: Study, plan: Plan, extent: Extent) -> dict[str, float]:
-    """Bytes. Columns are counted exactly; a forest's size depends on its target."""
-    atoms, structures = extent.atoms, extent.structures
-    disk: dict[str, float] = {}
-    one_fit: dict[str, float] = {}
-    for name, job in plan.jobs.items():
-        settings = job.settings
-        columns = len(settings.get("columns", ())) + sum(settings.get("select", {}).values())
-        values = (columns + 4) * atoms if columns else (study.coulomb.size or extent.largest) ** 2 * structures
-        if job.stage == "train":
-            folds = plan.jobs[job.needs["split"]].settings["split"].get("folds", 0)
-            curve = settings["learning_curve"] or {"sizes": [], "repeats": 0}
-            targets = len(plan.jobs[job.needs["training"]].settings["targets"])
-            one_fit[name] = NETWORK_BYTES if job.is_network else TREE_BYTES * settings["trees"] * atoms * targets
-            disk[name] = one_fit[name] * (1 + folds + len(curve["sizes"]) * curve["repeats"])
-        elif job.stage == "evaluate":
-            disk[name] = one_fit[job.needs["fits"]] + 30 * atoms
-        elif job.stage == "gather" and "descriptors" not in job.needs:
-            disk[name] = (1 + settings["both"]) * 33 * atoms
-        elif job.stage == "screen":
-            disk[name] = 4 * columns * atoms * min(0.2, settings["structures"] / max(1, structures))
-        else:
-            sizes = {
-                "ingest": 34 * atoms + 200 * structures,
-                "label": 20 * atoms,
-                "relax": 25 * atoms + 40 * structures,
-            }
-            disk[name] = (sizes | {"split": 17 * structures, "report": 1e6}).get(job.stage, 4 * values)
-    return disk
+def count_shards(extent: Extent, full_atoms: int) -> int:
+    """Estimate the shards of an input. The first ones are smaller than `full_atoms`."""
+    mean_atoms = extent.atoms // max(1, extent.structures)
+    shards, held = 0, 0
+    while held < extent.atoms:
+        held += max(shard_atoms(shards, full_atoms), mean_atoms)
+        shards += 1
+    return shards
+
+
+def disk_bytes(job: Job, plan: Plan, extent: Extent) -> float:
+    """Estimate the size of a job's files. Columns are counted exactly, and each kind of model gives its own size."""
+    if job.stage == "screen":
+        screen = job.read_settings(ScreenSettings)
+        return 4 * len(screen.columns) * extent.atoms * min(0.2, screen.structures / max(1, extent.structures))
+    if job.stage == "featurize":
+        return _descriptor_bytes(job.read_settings(DescriptorRequest), extent)
+    if job.stage == "gather":
+        gather = job.read_settings(GatherSettings)
+        of_structures = 33 * extent.atoms * (2 if gather.both_geometries else 1)
+        return sum(_descriptor_bytes(request, extent) for request in gather.descriptors) or of_structures
+    if job.stage == "train":
+        model = job.read_settings(TrainSettings).model
+        folds = plan.jobs[job.needs["split"]].read_settings(SplitSettings).split.folds or 0
+        curve = len(model.learning_curve.sizes) * model.learning_curve.repeats if model.learning_curve else 0
+        return model.estimated_bytes(extent.atoms) * (1 + folds + curve)
+    if job.stage == "evaluate":
+        model = plan.jobs[job.needs["fits"]].read_settings(TrainSettings).model
+        return model.estimated_bytes(extent.atoms) + 30 * extent.atoms
+    for_atom, for_structure, fixed = _FIXED_BYTES.get(job.stage, (0, 0, 0))
+    return for_atom * extent.atoms + for_structure * extent.structures + fixed
+
+
+def _descriptor_bytes(request: DescriptorRequest, extent: Extent) -> float:
+    featurizer = Featurizer.restore(request.stored)
+    rows = extent.atoms if featurizer.descriptor.per_atom else extent.structures
+    columns = featurizer.settings.estimated_width(extent.largest) + sum(request.screened.values())
+    return 4 * (columns + 4) * rows  # with the columns that say what a row is about

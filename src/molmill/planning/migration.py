@@ -14,21 +14,22 @@ from molmill.study.schema import Gaff, Study
 DEFAULTS = 2  # raise it when a default changes in a way that would discard users' fits
 
 
+def data_name(study: Study) -> str:
+    """Return the name by which a folder's plan knows the study's data."""
+    return study.data.dataset or Path(study.data.path or "").name
+
+
 def begun_with(study: Study, earlier: Plan | None) -> int:
-    """A folder that is used again for other data starts afresh."""
-    if earlier is None:
-        return DEFAULTS
-    data = earlier.study.get("data", {})
-    is_same_data = Path(data.get("path", "")).name == Path(study.data.path or "").name
-    return earlier.begun_with if is_same_data and data.get("dataset") == study.data.dataset else DEFAULTS
+    """Return the defaults that the folder's study was begun with. One that is used for other data starts afresh."""
+    return earlier.begun_with if earlier and earlier.data_name == data_name(study) else DEFAULTS
 
 
 def as_begun(study: Study, folder: Path) -> Study:
-    """The study with those choices filled in, unless it states its own."""
+    """Return the study with those choices filled in, unless it states its own."""
     if begun_with(study, Plan.find(folder)) == DEFAULTS:
         return study
     models = {
-        name: model.model_copy(update={"geometry": ["input", "gaff"]}) if str(model.geometry) == "both" else model
+        name: model.model_copy(update={"geometry": ["input", "gaff"]}) if model.geometry == "both" else model
         for name, model in study.models.items()
     }
     gaff = study.gaff if "gaff" in study.model_fields_set else Gaff(keep_distorted=True)

@@ -1,25 +1,43 @@
 """From a study to its jobs. Models that need the same work share the job that does it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from molmill.descriptors.fingerprints import PAPER_SELECTION, in_order
-from molmill.descriptors.table import DESCRIPTORS
+from molmill.chemistry.computed_labels import COMPUTED_LABELS
+from molmill.chemistry.geometries import INPUT
+from molmill.descriptors.featurizer import Featurizer
+from molmill.descriptors.fingerprints import in_order
+from molmill.descriptors.settings import DescriptorSettings, FingerprintSettings, MatrixSettings
 from molmill.errors import MolmillError, suggestion
-from molmill.formats.options import ReadOptions
 from molmill.inputs.frames import input_files
-from molmill.models.kinds import KINDS
-from molmill.planning.migration import begun_with
-from molmill.planning.source import InputChecksums, as_settings, ingest_settings
-from molmill.runtime.jobs import Job, Plan
-from molmill.stages import VERSIONS
-from molmill.storage.receipts import checksum, digest
-from molmill.study.schema import Forest, ModelSection, ModelSettings, Study
+from molmill.models.settings import ModelSettings
+from molmill.planning.migration import begun_with, data_name
+from molmill.planning.source import InputChecksums, ingest_settings
+from molmill.runtime.jobs import STAGE_VERSIONS, Job, ModelJobs, Plan
+from molmill.runtime.settings import (
+    DescriptorRequest,
+    EvaluateSettings,
+    GatherSettings,
+    LabelSettings,
+    PredictSettings,
+    RelaxSettings,
+    ReportSettings,
+    ScreenSettings,
+    SplitSettings,
+    TrainSettings,
+)
+from molmill.storage.receipts import digest
+from molmill.storage.typed_json import as_json
+from molmill.study.schema import Study
+from molmill.training.split_settings import Split
+
+Needs = dict[str, str]  # as `Job.needs`
 
 
-def make_plan(study: Study, only: Sequence[str] = (), verify: bool = False, folder: Path | None = None) -> Plan:
-    """The jobs of the chosen models. Others that are finished in `folder` stay in the report."""
+def make_plan(study: Study, folder: Path, only: Sequence[str] = (), verify: bool = False) -> Plan:
+    """Plan the jobs of the chosen models, or of all. Other models that are finished in `folder` stay in the report."""
     for name in only:
         if name not in study.models:
             raise MolmillError(f'--only: the study has no model "{name}"{suggestion(name, study.models)}')
@@ -27,159 +45,206 @@ def make_plan(study: Study, only: Sequence[str] = (), verify: bool = False, fold
     earlier = Plan.find(folder)
     checksums = InputChecksums(earlier)
     planner = _Planner(study, checksums)
+
     # Every model is planned, so that a job has the same name and key whichever models are asked for.
     models = {name: planner.model(name, model) for name, model in study.models.items()}
-    goals = [] if only else [planner.featurize(name, "input", for_models=False) for name in study.descriptors]
-    goals += [models[name]["evaluate"] for name in chosen]
-    if not goals:
+    descriptors = [] if only else [planner.featurize(name, INPUT, for_models=False) for name in study.descriptors]
+    if not chosen and not descriptors:
         raise MolmillError("every model of the study is optional; name one with --only")
-    if folder and len(chosen) < len(models):
-        unfinished = Plan(planner.jobs, {}).pending(folder)
-        chosen = [name for name, jobs in models.items() if name in chosen or jobs["evaluate"] not in unfinished]
-    needed = planner.ancestry([*goals, *(models[name]["evaluate"] for name in chosen)])
-    described = study.model_dump(mode="json", exclude_none=True)
+    if len(chosen) < len(models):
+        unfinished = Plan(planner.jobs).pending(folder)
+        chosen = [name for name, jobs in models.items() if name in chosen or jobs.evaluate not in unfinished]
+
+    needed = planner.with_ancestors([*descriptors, *(models[name].evaluate for name in chosen)])
     if chosen:
-        # Only the files' names: the page is sent to others, and moving the data changes nothing.
-        paths = study.data.paths(lambda path: Path(path).name)
-        settings = {**described, "data": described["data"] | paths}
-        trained_on = {name: study.models[name].trained_on for name in chosen}
-        needed.append(
-            planner.add("report", "page", {"study": settings, "trained_on": trained_on}, {job: job for job in needed})
-        )
+        needed.append(planner.report(needed))
     return Plan(
         jobs={job: planner.jobs[job] for job in needed},
-        study=described,
-        verify=verify,
         models={name: models[name] for name in chosen},
+        verify=verify,
         input_checksums=checksums.known,
+        data_name=data_name(study),
         begun_with=begun_with(study, earlier),
     )
 
 
-def prediction_plan(
-    model: Path, source: Path, options: ReadOptions, suffix: str, shard_atoms: int, verify: bool, folder: Path
-) -> Plan:
-    """One job. The `suffix` is that of the file to write, or empty for a folder of shards."""
-    settings = {
-        "checksum": checksum(model),
-        "reading": as_settings(options),
-        "suffix": suffix,
-        "shard_atoms": shard_atoms,
-    }
+def prediction_plan(settings: PredictSettings, folder: Path, verify: bool) -> Plan:
+    """Plan the one job of a prediction. It is keyed by what the model and the input hold, and not by their paths."""
     checksums = InputChecksums(Plan.find(folder))
-    key = digest(VERSIONS["predict"], settings, checksums.of(input_files(source, options)))
-    job = Job("predict", "shards", settings | {"model": str(model.absolute()), "path": str(source.absolute())}, {}, key)
-    return Plan({job.id: job}, {}, verify, input_checksums=checksums.known)
+    files = checksums.of(input_files(Path(settings.path), settings.reading))
+    key = digest(STAGE_VERSIONS["predict"], as_json(replace(settings, model="", path="")), files)
+    job = Job(stage="predict", name="shards", settings=as_json(settings), needs={}, key=key)
+    return Plan({job.id: job}, verify=verify, input_checksums=checksums.known)
 
 
 class _Planner:
+    """Collects the jobs of a study. Each method adds a stage's job with all that it needs, and returns its id."""
+
     def __init__(self, study: Study, checksums: InputChecksums) -> None:
         self.study = study
         self.jobs: dict[str, Job] = {}
         settings, identity = ingest_settings(study, checksums)
-        self.ingest = self.add("ingest", "structures", settings, {}, identity)
+        self.ingest = self.add("ingest", "structures", settings, needs={}, identity=identity)
 
-    def add(self, stage: str, name: str, settings: dict[str, Any], needs: dict[str, str], identity: Any = None) -> str:
-        key = digest(
-            stage, VERSIONS[stage], identity or settings, {role: self.jobs[n].key for role, n in needs.items()}
-        )
-        if twin := next((job for job in self.jobs.values() if job.key == key), None):
-            return twin.id
+    def add(self, stage: str, name: str, settings: object, needs: Needs, identity: Any = None) -> str:
+        """Add a job, unless an equal one is there. An `identity` stands for the settings in its key."""
+        stored = as_json(settings)
+        needed_keys = {role: self.jobs[job].key for role, job in needs.items()}
+        key = digest(stage, STAGE_VERSIONS[stage], identity or stored, needed_keys)
+        for job in self.jobs.values():
+            if job.key == key:
+                return job.id
         while f"{stage}/{name}" in self.jobs:
             name += "_"
-        self.jobs[f"{stage}/{name}"] = Job(stage, name, settings, needs, key)
-        return f"{stage}/{name}"
+        job = Job(stage, name, stored, needs, key)
+        self.jobs[job.id] = job
+        return job.id
 
-    def ancestry(self, goals: list[str]) -> list[str]:
+    def with_ancestors(self, goals: list[str]) -> list[str]:
+        """List these jobs and all that they need, each after those that it needs."""
         needed = set(goals)
         for job in reversed(self.jobs.values()):
             if job.id in needed:
                 needed |= set(job.needs.values())
         return [name for name in self.jobs if name in needed]
 
-    def shards(self, geometry: str, targets: Sequence[str] = ()) -> dict[str, str]:
-        """The jobs that provide structures in this geometry with these labels."""
-        needs = {"structures": self.ingest}
-        if "gasteiger" in targets:
-            needs["labels"] = self.add("label", "gasteiger", {}, {"structures": self.ingest})
-        if geometry != "input":
-            settings = {
-                "force_field": geometry,
-                "keep_distorted": geometry == "gaff" and self.study.gaff.keep_distorted,
-            }
-            needs["geometry"] = self.add("relax", geometry, settings, {"structures": self.ingest})
+    def model(self, name: str, model: ModelSettings) -> ModelJobs:
+        """Add the jobs that take one model from the input to its evaluation."""
+        study = self.study
+        screen = self.screen(model) if isinstance(model.fingerprints, int) else None
+        screens = _screens_as_needs([screen] if screen else [])
+
+        geometry = model.trained_on[-1]
+        needs = self.shards(geometry, model.targets) | screens
+        needs |= {f"descriptors/{own}": self.featurize(own, geometry) for own in model.descriptors}
+        gathering = GatherSettings(
+            targets=model.targets,
+            learns=model.learns,
+            descriptors=[self._request_of_model(own, model) for own in model.descriptors],
+            both_geometries=len(model.trained_on) == 2,
+            report_units=model.report_units,
+            max_rejected=study.data.max_rejected,
+        )
+        gather = self.add("gather", name, gathering, needs)
+
+        splitting = SplitSettings(study.split_of(model), study.seed)
+        split = self.add("split", name if model.split else "study", splitting, {"structures": self.ingest})
+
+        of_fits = model.model_dump(include={"learning_curve", "calibration", "keep_outliers"})
+        train = self.add(
+            "train",
+            name,
+            TrainSettings(model, study.seed),
+            needs={"training": gather, "split": split, **screens},
+            identity=[model.own_keys(), of_fits, study.seed],
+        )
+
+        testing = EvaluateSettings(
+            model=name,
+            geometry=model.tested_on,
+            keep_distorted=study.keeps_distorted(model.tested_on),
+            report_units=model.report_units,
+        )
+        needs = self.shards(model.tested_on, model.targets) | {"fits": train, "split": split, **screens}
+        return ModelJobs(gather=gather, split=split, evaluate=self.add("evaluate", name, testing, needs), screen=screen)
+
+    def shards(self, geometry: str, targets: Sequence[str] = ()) -> Needs:
+        """Add the jobs that provide structures in this geometry with these targets' labels."""
+        read = {"structures": self.ingest}
+        needs = dict(read)
+        for label in COMPUTED_LABELS:
+            if label in targets:
+                needs[f"labels/{label}"] = self.add("label", label, LabelSettings(label), read)
+        if geometry != INPUT:
+            settings = RelaxSettings(geometry, keep_distorted=self.study.keeps_distorted(geometry))
+            needs["geometry"] = self.add("relax", geometry, settings, read)
         return needs
 
-    def screen(self, model: Forest) -> str:
+    def screen(self, model: ModelSettings) -> str:
+        """Add the job that ranks the fingerprints for a model."""
         study, screen = self.study, self.study.screen
-        targets, geometry = [screen.target] if screen.target else model.targets, screen.geometry or model.geometry
+        targets = [screen.target] if screen.target else model.targets
+        geometry = screen.geometry or model.trained_on[-1]
         split = study.split_of(model)
         is_given = split.field or split.latest  # any other split leaves the screening sample to training
-        settings = {
-            "targets": targets,
-            "columns": study.steinhardt.names,
-            "structures": screen.structures,
-            "trees": screen.trees,
-            "seed": study.seed,
-            "split": split.model_dump(include=None if is_given else {"group"}, exclude_none=True),
-            "max_rejected": study.data.max_rejected,
-        }
-        name = "steinhardt" if geometry == "input" else f"steinhardt-{geometry}"
-        return self.add("screen", name, settings, self.shards(geometry, targets))
-
-    def selection(self, model: Forest) -> tuple[list[str], dict[str, int]]:
-        """The fingerprints that are known by name, and how many more to take from which screen."""
-        if isinstance(model.select, int):
-            return [], {self.screen(model): model.select}
-        if model.select is None:
-            return self.study.steinhardt.names, {}
-        return list(in_order(PAPER_SELECTION if model.select == "paper" else model.select)), {}
+        settings = ScreenSettings(
+            targets=targets,
+            columns=study.steinhardt.names,
+            structures=screen.structures,
+            trees=screen.trees,
+            seed=study.seed,
+            split=split if is_given else Split(group=split.group),
+            max_rejected=study.data.max_rejected,
+        )
+        return self.add("screen", _in_geometry("steinhardt", geometry), settings, self.shards(geometry, targets))
 
     def featurize(self, descriptor: str, geometry: str, for_models: bool = True) -> str:
-        study, name = self.study, descriptor
-        listed = descriptor in study.descriptors and geometry == "input"
-        settings: dict[str, Any] = {}
-        screens: dict[str, int] = {}
+        """Add the job that computes a descriptor, as the models need it or as the study's `descriptors` ask for it."""
+        is_listed = descriptor in self.study.descriptors and geometry == INPUT
+        name = descriptor
         if descriptor == "steinhardt":
-            columns = set(study.steinhardt.names if listed else ())
-            for model in study.models.values():
-                if isinstance(model, Forest) and model.geometry == geometry:
-                    named, screened = self.selection(model)
-                    columns |= set(named)
-                    screens |= {screen: max(count, screens.get(screen, 0)) for screen, count in screened.items()}
-            if columns >= set(study.steinhardt.names):
-                screens = {}
-            ordered = study.steinhardt.names if columns == set(study.steinhardt.names) else in_order(columns)
-            settings = {"columns": ordered, "select": screens}
+            request = self._all_fingerprints(geometry, is_listed)
         elif descriptor == "coulomb":
-            form = "plain" if for_models else study.coulomb.form
-            settings = {"form": form, "size": study.coulomb.size} | ({"seed": study.seed} if form == "random" else {})
-            name += "-plain" if listed and form != study.coulomb.form else ""
-        settings |= {"descriptor": descriptor, "version": DESCRIPTORS[descriptor].version}
-        needs = self.shards(geometry) | {screen: screen for screen in screens}
-        return self.add("featurize", name if geometry == "input" else f"{name}-{geometry}", settings, needs)
+            request = self._matrices(for_models)
+            if is_listed and request != self._matrices(for_models=False):
+                name += "-plain"
+        else:
+            request = _request(descriptor, DescriptorSettings())
+        needs = self.shards(geometry) | _screens_as_needs(list(request.screened))
+        return self.add("featurize", _in_geometry(name, geometry), request, needs)
 
-    def model(self, name: str, model: ModelSettings) -> dict[str, str]:
-        study, kind = self.study, KINDS[model.kind]
-        columns, screens = self.selection(model) if isinstance(model, Forest) else ([], {})
-        jobs = {"screen": next(iter(screens))} if screens else {}
-        geometry, both = model.trained_on[-1], len(model.trained_on) == 2
-        needs = self.shards(geometry, model.targets) | {screen: screen for screen in screens}
-        if kind.descriptor:
-            jobs["featurize"] = needs["descriptors"] = self.featurize(kind.descriptor, geometry)
-        gather = {"targets": model.targets, "rows": kind.rows, "columns": columns, "select": screens, "both": both}
-        gather["units"] = model.report_units  # to be checked before any training
-        jobs["gather"] = self.add("gather", name, gather | {"max_rejected": study.data.max_rejected}, needs)
-        split = {"split": study.split_of(model).model_dump(exclude_none=True), "seed": study.seed}
-        jobs["split"] = self.add("split", name if model.split else "study", split, {"structures": self.ingest})
-        splits: dict[str, str] = {role: jobs[role] for role in ("split", "screen") if role in jobs}
-        of_fits = {"learning_curve", "calibration", "keep_outliers"}
-        settings = model.model_dump(exclude={*ModelSection.model_fields, "select"} - of_fits)
-        jobs["train"] = self.add(
-            "train", name, {**settings, "seed": study.seed}, {"training": jobs["gather"], **splits}
-        )
-        needs = self.shards(model.tested_on, model.targets) | {"fits": jobs["train"], **splits}
-        settings = {"model": name, "geometry": model.tested_on, "units": model.report_units}
-        settings["keeps_distorted"] = model.tested_on == "gaff" and study.gaff.keep_distorted
-        jobs["evaluate"] = self.add("evaluate", name, settings, needs)
-        return jobs
+    def report(self, jobs: Sequence[str]) -> str:
+        """Add the report on these jobs. It is told only the names of the files, so that moving them changes nothing."""
+        data = self.study.data
+        named = data.model_copy(update=data.paths(lambda path: Path(path).name))
+        settings = ReportSettings(self.study.model_copy(update={"data": named}))
+        return self.add("report", "page", settings, {"structures" if job == self.ingest else job: job for job in jobs})
+
+    def _request_of_model(self, descriptor: str, model: ModelSettings) -> DescriptorRequest:
+        """What one model takes of a descriptor, which may be less than its job computes."""
+        if descriptor == "steinhardt":
+            named, screened = self._fingerprints_of(model)
+            return _request(descriptor, FingerprintSettings(named), screened)
+        if descriptor == "coulomb":
+            return self._matrices(for_models=True)
+        return _request(descriptor, DescriptorSettings())
+
+    def _fingerprints_of(self, model: ModelSettings) -> tuple[list[str], dict[str, int]]:
+        """The fingerprints that are known by name, and how many more to take from which screen."""
+        if isinstance(model.fingerprints, int):
+            return [], {self.screen(model): model.fingerprints}
+        if model.fingerprints is None:
+            return self.study.steinhardt.names, {}
+        return list(in_order(model.fingerprints)), {}
+
+    def _all_fingerprints(self, geometry: str, is_listed: bool) -> DescriptorRequest:
+        """One job computes the fingerprints of every model on a geometry."""
+        available = self.study.steinhardt.names
+        columns = set(available if is_listed else ())
+        screened: dict[str, int] = {}
+        for model in self.study.models.values():
+            if "steinhardt" in model.descriptors and model.trained_on[-1] == geometry:
+                named, own = self._fingerprints_of(model)
+                columns |= set(named)
+                screened |= {screen: max(count, screened.get(screen, 0)) for screen, count in own.items()}
+        if columns >= set(available):
+            screened = {}
+        ordered = available if columns == set(available) else list(in_order(columns))
+        return _request("steinhardt", FingerprintSettings(ordered), screened)
+
+    def _matrices(self, for_models: bool) -> DescriptorRequest:
+        form = "plain" if for_models else self.study.coulomb.form
+        seed = self.study.seed if form == "random" else None
+        return _request("coulomb", MatrixSettings(form, self.study.coulomb.size, seed))
+
+
+def _request(name: str, settings: DescriptorSettings, screened: dict[str, int] | None = None) -> DescriptorRequest:
+    return DescriptorRequest(Featurizer(name, settings).stored, screened or {})
+
+
+def _screens_as_needs(jobs: Sequence[str]) -> Needs:
+    return {f"screens/{job.partition('/')[2]}": job for job in jobs}
+
+
+def _in_geometry(name: str, geometry: str) -> str:
+    return name if geometry == INPUT else f"{name}-{geometry}"

@@ -1,20 +1,24 @@
-"""Finished models that a changed study would replace are moved to previous/, with the report that describes them."""
+"""What a run keeps of the earlier ones in its folder: the finished models that it would replace, and the logs."""
 
 import shutil
 import time
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
 from molmill.planning.migration import remove_untracked_records
 from molmill.runtime.jobs import Job, Manifest, Plan
 from molmill.runtime.records import DECISIONS
-from molmill.storage.receipts import was_made
+from molmill.storage.receipts import refuse_foreign, was_made
 
 REPORT = "report.html"
 
 
 def begin(plan: Plan, folder: Path) -> None:
     """Save the plan in a claimed folder. From then on, nothing at the top of the folder describes another study."""
+    for job in plan.jobs.values():
+        for path in job.declared_outputs:
+            refuse_foreign(path, folder)  # now, as Snakemake would remove it before the job could object
     remove_untracked_records(folder)
     if outdated := outdated_results(plan, folder):
         aside = _new_folder(folder / "previous")
@@ -24,11 +28,13 @@ def begin(plan: Plan, folder: Path) -> None:
         if (folder / "splits").is_dir():
             shutil.copytree(folder / "splits", aside / "splits")
         print(f"The study or its data changed, so the earlier run's {', '.join(outdated)} are kept in {aside}")
+    for name in plan.pending(folder):
+        _keep_log(folder / plan.jobs[name].log)
     plan.save(folder)
 
 
 def outdated_results(plan: Plan, folder: Path) -> list[str]:
-    """The folders of the finished models that this plan would replace, and the report if it would no longer hold."""
+    """List the folders of the finished models that this plan would replace, and the report if it is outdated."""
     earlier = Plan.find(folder)
     earlier_jobs = earlier.jobs if earlier else {}
 
@@ -43,6 +49,17 @@ def outdated_results(plan: Plan, folder: Path) -> list[str]:
     if changed and was_made(REPORT, folder):
         outdated += [REPORT, DECISIONS] if was_made(DECISIONS, folder) else [REPORT]
     return outdated
+
+
+def _keep_log(log: Path) -> None:
+    """Snakemake removes a job's log before it runs the job, so the lines go to the end of one in logs/earlier."""
+    earlier = log.parent / "earlier" / log.name
+    with suppress(OSError):  # it may be missing, and a full disk is better reported by the job
+        lines = log.read_bytes()
+        earlier.parent.mkdir(exist_ok=True)
+        with earlier.open("ab") as file:
+            file.write(lines)
+        log.unlink()
 
 
 def _new_folder(parent: Path) -> Path:

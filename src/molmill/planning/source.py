@@ -4,7 +4,7 @@ import os
 import re
 import time
 from collections.abc import Collection, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,17 +15,21 @@ from molmill.formats.table import format_of
 from molmill.inputs.downloads import DATASETS, UNCHARACTERIZED, Download, cache, fetch
 from molmill.inputs.frames import input_files, test_files
 from molmill.runtime.jobs import Plan
+from molmill.runtime.settings import IngestSettings
 from molmill.storage.receipts import checksum, digest
+from molmill.storage.typed_json import as_json
 from molmill.study import Study
 
 CLOCK_TICK = 2.0  # seconds; a file that changed more lately could change again without its times showing it
 
 
 def data_path(study: Study) -> Path:
+    """Return the study's input, or the place of its data set in the cache."""
     return Path(study.data.path) if study.data.path else cache() / DATASETS[study.data.dataset or ""].files[0].name
 
 
 def missing_downloads(study: Study) -> list[Download]:
+    """List the public files that the study needs and the cache lacks."""
     wanted = [] if study.data.path else [DATASETS[study.data.dataset or ""].files[0]]
     if study.data.exclude == "uncharacterized" and _exclusion_file(study).parent == cache():
         wanted.append(UNCHARACTERIZED)
@@ -33,6 +37,7 @@ def missing_downloads(study: Study) -> list[Download]:
 
 
 def fetch_missing(study: Study) -> None:
+    """Download those files."""
     for download in missing_downloads(study):
         print(f"downloading {download.name} to {cache()}", flush=True)
         fetch(download)
@@ -50,7 +55,7 @@ class InputChecksums:
         self.known: dict[str, str] = {}  # by the files' status; a plan keeps it for the next run
 
     def of(self, files: Sequence[tuple[str, str]]) -> str:
-        """Of these names and the content at these paths."""
+        """Return one checksum of some files, each given as its name and its path."""
         statuses = [os.stat(file) for _, file in files]  # noqa: PTH116
         stamps = [(s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in statuses]
         status = digest([name for name, _ in files], stamps)
@@ -60,26 +65,30 @@ class InputChecksums:
         return content
 
 
-def ingest_settings(study: Study, checksums: InputChecksums) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The ingest job's settings, and what its key is made of: the files' names and content, not their place."""
-    data, reading, files, tested, exclude = study.data, reading_options(study), [], 0, []
+def ingest_settings(study: Study, checksums: InputChecksums) -> tuple[IngestSettings, Any]:
+    """Return the ingest job's settings, and what stands for them in its key: the files' content, not their place."""
+    data, reading = study.data, reading_options(study)
+    files, test_file_count, exclude = [], 0, []
     if not missing_downloads(study):
-        files, tested = input_files(data_path(study), reading), len(test_files(reading))
-        files += [(Path(file).name, file) for file in [reading.labels] if file and Path(file).is_file()]
+        files = input_files(data_path(study), reading)
+        if reading.labels and Path(reading.labels).is_file():
+            files.append((Path(reading.labels).name, reading.labels))
+        test_file_count = len(test_files(reading))
         exclude = sorted(data.exclude) if isinstance(data.exclude, list) else _excluded(study)
-    settings = {"limit": data.limit, "exclude": exclude, "shard_atoms": data.shard_atoms}
-    settings["seed"] = study.seed if data.limit else None
-    options = as_settings(reading)
-    identity = {**settings, "reading": options | {"labels": None, "test": tested}, "files": checksums.of(files)}
-    return {**settings, "reading": options, "path": str(data_path(study))}, identity
-
-
-def as_settings(options: ReadOptions) -> dict[str, Any]:
-    return asdict(options) | {"types": {str(kind): symbol for kind, symbol in options.type_symbols.items()}}
+    settings = IngestSettings(
+        path=str(data_path(study)),
+        reading=reading,
+        limit=data.limit,
+        seed=study.seed if data.limit else None,
+        exclude=exclude,
+        shard_atoms=data.shard_atoms,
+    )
+    without_paths = as_json(settings) | {"path": None, "reading": as_json(reading) | {"labels": None, "test": None}}
+    return settings, [without_paths, test_file_count, checksums.of(files)]
 
 
 def reading_options(study: Study) -> ReadOptions:
-    """The study's own, with a table's headers taking the case in which the study spells them."""
+    """Return how a study's input is read. A table's headers take the case in which the study spells them."""
     models = study.models.values()
     names = [*(target for model in models for target in model.targets), *study.data.reading.units]
     names += [field for model in models for field in study.split_of(model).fields.values()]
@@ -87,6 +96,7 @@ def reading_options(study: Study) -> ReadOptions:
 
 
 def respelt(path: Path, options: ReadOptions, names: Collection[str]) -> ReadOptions:
+    """Add a renaming for each header of a table that differs from one of these names only by its case."""
     entry = format_of(path.name, options)
     tables = [options.labels, str(path) if entry and entry.table and path.is_file() else None]
     header = [column for table in tables if table for column in next(table_rows(table))[1]]

@@ -4,7 +4,7 @@ import base64
 import io
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import matplotlib
 import numpy as np
@@ -13,8 +13,10 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator, NullFormatter
 
-from molmill.report.numbers import error
-from molmill.report.parity import Density
+from molmill.display import error
+from molmill.report.predictions import Density
+from molmill.runtime.facts import CurvePoint
+from molmill.training.metrics import MetricRow
 
 INK, ACCENT, GREY = "#1c2430", "#1f6f8b", "#8a93a0"
 STYLE: Any = {
@@ -27,6 +29,21 @@ STYLE: Any = {
     "text.parse_math": False,  # a field called $x$ is text
 }
 styled = matplotlib.rc_context(STYLE)
+
+
+class Picture(NamedTuple):
+    """A PNG, and the width in pixels at which the page shows it."""
+
+    url: str
+    width: int
+
+
+class Panel(NamedTuple):
+    """One plot of predictions against references."""
+
+    title: str
+    row: MetricRow
+    density: Density
 
 
 def _panels(count: int, columns: int, height: float = 2.45, width: float = 2.6) -> tuple[Figure, list[Any]]:
@@ -42,11 +59,11 @@ def _panels(count: int, columns: int, height: float = 2.45, width: float = 2.6) 
     ]
 
 
-def _picture(figure: Figure) -> dict[str, Any]:
+def _picture(figure: Figure) -> Picture:
     buffer = io.BytesIO()
     figure.savefig(buffer, format="png", dpi=160, metadata={"Software": None})
     url = "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()
-    return {"url": url, "width": round(100 * figure.get_figwidth())}
+    return Picture(url, width=round(100 * figure.get_figwidth()))
 
 
 def _with_unit(name: str, unit: str) -> str:
@@ -59,8 +76,8 @@ def _plain_log(axis: Any) -> None:
 
 
 @styled
-def parity(panels: Sequence[tuple[str, Mapping[str, Any], Density]]) -> dict[str, Any]:
-    """A panel for each title, row of metrics and density."""
+def parity(panels: Sequence[Panel]) -> Picture:
+    """Draw each panel's density of predictions against references."""
     figure, axes = _panels(len(panels), 3 if len(panels) in (5, 6, 9) else 4)
     for axis, (title, row, density) in zip(axes, panels, strict=True):
         span = (density.low, density.high)
@@ -68,9 +85,14 @@ def parity(panels: Sequence[tuple[str, Mapping[str, Any], Density]]) -> dict[str
         counts = np.ma.masked_equal(density.counts.T, 0)
         scale = LogNorm(1, max(10, density.counts.max()))
         axis.imshow(counts, origin="lower", extent=span * 2, norm=scale, aspect="auto", interpolation="nearest")
-        axis.set(title=title, xlabel=_with_unit("reference", row["unit"]), ylabel=_with_unit("predicted", row["unit"]))
+        axis.set(title=title, xlabel=_with_unit("reference", row.unit), ylabel=_with_unit("predicted", row.unit))
         axis.text(
-            0.04, 0.96, f"MAE {error(row['mae'])}\nn = {row['n']:,}", transform=axis.transAxes, va="top", color=INK
+            0.04,
+            0.96,
+            f"MAE {error(row.errors.mae)}\nn = {row.errors.n:,}",
+            transform=axis.transAxes,
+            va="top",
+            color=INK,
         )
         for ticks in axis.xaxis, axis.yaxis:
             ticks.set_major_locator(MaxNLocator(3 if max(map(abs, span)) > 1000 else 4))
@@ -78,7 +100,8 @@ def parity(panels: Sequence[tuple[str, Mapping[str, Any], Density]]) -> dict[str
 
 
 @styled
-def importance(shares: Sequence[float], of_z: float, kept: Sequence[int]) -> dict[str, Any]:
+def importance(shares: Sequence[float], of_z: float, kept: Sequence[int]) -> Picture:
+    """Draw the fingerprints' shares of the importance by rank, with a line after each number that is kept."""
     figure, (each, summed) = _panels(2, 2, 2.8, 4.4)
     ranks = np.arange(1, len(shares) + 1)
     each.plot(ranks, np.maximum(shares, 1e-9), color=ACCENT)
@@ -95,25 +118,26 @@ def importance(shares: Sequence[float], of_z: float, kept: Sequence[int]) -> dic
 
 
 @styled
-def learning_curves(rows: Sequence[Mapping[str, Any]], references: Mapping[str, float]) -> dict[str, Any]:
-    targets = list(dict.fromkeys(row["target"] for row in rows))
+def learning_curves(points: Sequence[CurvePoint], references: Mapping[str, float]) -> Picture:
+    """Draw each target's MAE against the training size. `references` are published MAEs, by target."""
+    targets = list(dict.fromkeys(point.row.target for point in points))
     figure, axes = _panels(len(targets), 4, 2.1)
     for axis, target in zip(axes, targets, strict=True):
-        own = [row for row in rows if row["target"] == target]
-        sizes = sorted({row["size"] for row in own})
-        errors = [[row["mae"] for row in own if row["size"] == size] for size in sizes]
+        own = [point for point in points if point.row.target == target]
+        sizes = sorted({point.size for point in own})
+        errors = [[point.row.errors.mae for point in own if point.size == size] for size in sizes]
         spreads = [np.std(values, ddof=1) if len(values) > 1 else 0 for values in errors]
         axis.errorbar(sizes, [np.mean(v) for v in errors], spreads, color=ACCENT, marker="o", markersize=3, capsize=2)
         if target in references:
             axis.axhline(references[target], color=GREY, linewidth=0.8, linestyle="--")
-        axis.set(title=target, xlabel="training structures", ylabel=_with_unit("MAE", own[0]["unit"]), xscale="log")
+        axis.set(title=target, xlabel="training structures", ylabel=_with_unit("MAE", own[0].row.unit), xscale="log")
         axis.set(xticks=sizes, ylim=(0, None))
         _plain_log(axis.xaxis)
     return _picture(figure)
 
 
 @styled
-def scatter_matrix(names: Sequence[str], values: np.ndarray) -> dict[str, Any]:
+def scatter_matrix(names: Sequence[str], values: np.ndarray) -> Picture:
     """Every pair of (structures, targets) values, on one set of axes: a pair of axes each would take seconds."""
     side = min(10.0, 1.6 + 1.3 * (len(names) - 1))
     figure = Figure((side, side))
@@ -135,7 +159,7 @@ def scatter_matrix(names: Sequence[str], values: np.ndarray) -> dict[str, Any]:
 
 
 @styled
-def layers(components: Sequence[np.ndarray], names: Sequence[str], values: np.ndarray) -> dict[str, Any]:
+def layers(components: Sequence[np.ndarray], names: Sequence[str], values: np.ndarray) -> Picture:
     """A column for each layer's (structures, 2) principal components, and a row for each target that colours them."""
     figure, axes = _panels(len(components) * len(names), len(components), 2.3)
     for place, axis in enumerate(axes):

@@ -4,116 +4,154 @@ import time
 from collections.abc import Callable, Iterable, Sequence, Sized
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
-from molmill.errors import InterruptionError, MolmillError
+from molmill.errors import InterruptionError
 from molmill.parallel.ranks import Ranks
-from molmill.runtime.jobs import Job, Manifest, Plan
+from molmill.rejections import Rejection
+from molmill.runtime.facts import IngestFacts
+from molmill.runtime.jobs import STAGE_VERSIONS, Job, Manifest, Plan
+from molmill.runtime.signals import StopRequest
 from molmill.runtime.status import Status
-from molmill.stages import VERSIONS
 from molmill.storage.atomic import replacing
-from molmill.storage.receipts import SCRATCH, Receipt, digest, discard, is_foreign
+from molmill.storage.receipts import SCRATCH, Receipt, digest, discard, refuse_foreign
 
-Facts = dict[str, Any]
-Work = Callable[[Any, Path], Facts | None]  # writes a payload's result to a path
+T = TypeVar("T")
+# Writes the result for a task's payload to a temporary path, and returns a dataclass of facts about it or None.
+Work = Callable[[Any, Path], object]
 
 
 @dataclass(frozen=True)
 class Task:
-    path: str  # of its one result
-    key: str
-    payload: Any = None
+    """A piece of a job that one rank does, and that makes one file."""
+
+    path: str  # of that file, in the results folder
+    key: str  # a digest of all that the file depends on
+    payload: Any = None  # what the rank needs in order to make it
+
+
+class _Outcome(NamedTuple):
+    receipt: Receipt | None  # None if the job was asked to stop
+    was_skipped: bool
 
 
 @dataclass
 class Context:
-    """Every rank has one and makes the same calls on it."""
+    """A rank's handle on the job that it runs: its settings, its inputs, and the means to make its results.
+
+    Every rank runs the stage's `run` with a context of its own. They must all call the methods that involve the other
+    ranks, which are `compile_kernels`, `run_tasks` and `run_on_root`, in the same order.
+    """
 
     ranks: Ranks
     plan: Plan
     job: Job
-    inputs: dict[str, Manifest]  # by their part in this job
+    manifests: dict[str, Manifest]  # of the needed jobs, by their ids
     status: Status
-    stopping: Callable[[], bool] = lambda: False
-    receipts: dict[str, list[Receipt]] = field(default_factory=dict)
-    rejected: list[Any] = field(default_factory=list)  # on rank 0
-    computed: int = 0  # on rank 0: the tasks that were not skipped
+    stop: StopRequest
+    receipts: dict[str, list[Receipt]] = field(default_factory=dict)  # of its results so far, for the manifest
+    rejected: list[Rejection] = field(default_factory=list)  # on the root
+    computed: int = 0  # on the root: the tasks that were not skipped
+
+    def settings(self, expected: type[T]) -> T:
+        """Return the job's settings, as their class in `runtime.settings`."""
+        return self.job.read_settings(expected)
+
+    def inputs(self, role: str) -> list[Manifest]:
+        """Return the manifests of the needed jobs that have this role. There may be none."""
+        return [self.manifests[job] for job in self.job.needed(role)]
+
+    def input(self, role: str) -> Manifest:
+        """Return the manifest of the one needed job that has this role."""
+        [manifest] = self.inputs(role)
+        return manifest
 
     @property
-    def settings(self) -> dict[str, Any]:
-        return self.job.settings
+    def data(self) -> IngestFacts:
+        """What is known of the whole input."""
+        return self.input("structures").read_facts(IngestFacts)
+
+    @property
+    def is_forced(self) -> bool:
+        """Whether the user asked for this job to be done again, whatever is stored."""
+        return self.job.id in self.plan.forced
 
     def task(self, path: str, *inputs: Any, payload: Any = None) -> Task:
-        """`inputs` are all that the result depends on: checksums and settings."""
-        return Task(path, digest(self.job.stage, VERSIONS[self.job.stage], inputs), payload)
+        """Define a task. `inputs` are all that its result depends on, as JSON: checksums and settings."""
+        return Task(path, digest(self.job.stage, STAGE_VERSIONS[self.job.stage], inputs), payload)
 
-    def warm(self, compile_kernels: Callable[[], Any]) -> None:
-        """Load the kernels from numba's cache. If they are not there, only rank 0 compiles, and the others wait."""
-        from molmill.kernels import load_if_cached
-
-        compile_kernels() if self.ranks.leads else load_if_cached(compile_kernels)
+    def compile_kernels(self, call_kernels: Callable[[], object]) -> None:
+        """Have the root compile some numba kernels while the others wait. They then find them in numba's cache."""
+        if self.ranks.is_root:
+            call_kernels()
         self.ranks.barrier()
 
-    def spread(self, name: str, tasks: Iterable[Task], work: Work, unit: str | None = None) -> list[Receipt]:
-        """Have each task done by some rank, and list the receipts under `name`. Only rank 0 draws the tasks."""
+    def run_tasks(self, name: str, tasks: Iterable[Task], work: Work, unit: str | None = None) -> list[Receipt]:
+        """Have each task done by some rank, unless it is done, and give every rank the receipts in order.
+
+        The manifest lists them under `name`. Only the root reads `tasks`. With a `unit`, they are shown as progress.
+        """
         if unit:
-            self.count(unit, len(tasks) if isinstance(tasks, Sized) else None)
+            self.status.begin(unit, total=len(tasks) if isinstance(tasks, Sized) else None)
 
-        def attempt(task: Task) -> tuple[Receipt | None, bool]:
-            if receipt := Receipt.find(task.path, task.key, self.plan.verify):
-                return receipt, False
+        def attempt(task: Task) -> _Outcome:
+            if receipt := self.find(task):
+                return _Outcome(receipt, was_skipped=True)
+            if self.stop.is_pending():
+                return _Outcome(None, was_skipped=False)
             try:
-                return (None if self.stopping() else self.perform(task, work)), True
+                return _Outcome(self.perform(task, work), was_skipped=False)
             except InterruptionError:
-                return None, False
+                return _Outcome(None, was_skipped=False)
 
-        def note(outcome: tuple[Receipt | None, bool]) -> None:
-            self.computed += outcome[1]
-            if outcome[0] and self.status.unit == unit:
+        def count(outcome: _Outcome) -> None:
+            self.computed += not outcome.was_skipped
+            if outcome.receipt and self.status.unit == unit:
                 self.status.done += 1
-                self.status.skipped += not outcome[1]
+                self.status.skipped += outcome.was_skipped
 
-        outcomes = self.ranks.deal(tasks, attempt, note)
-        receipts: list[Any] = self.ranks.once(lambda: [receipt for receipt, _ in outcomes])
-        if None in receipts:
+        outcomes = self.ranks.map(attempt, tasks, count)
+        found = self.ranks.from_root(lambda: [outcome.receipt for outcome in outcomes])
+        receipts = [receipt for receipt in found if receipt]
+        if len(receipts) < len(found):
             raise InterruptionError
-        self.receipts[name] = [*self.receipts.get(name, []), *receipts]
+        self.receipts.setdefault(name, []).extend(receipts)
         return receipts
 
-    def has(self, task: Task) -> bool:
-        """On rank 0: whether the task is done, so that work which only prepares for it can be left out."""
-        return self.ranks.leads and Receipt.find(task.path, task.key, self.plan.verify) is not None
+    def run_on_root(self, name: str, task: Task, write: Callable[[Path], object]) -> Receipt:
+        """Have the root do one task, unless it is done, and give every rank the receipt."""
+        receipt = self.ranks.from_root(lambda: self.ensure(task, lambda _, path: write(path)))
+        self.receipts.setdefault(name, []).append(receipt)
+        return receipt
 
-    def single(self, name: str, task: Task, write: Callable[[Path], Facts | None]) -> Receipt:
-        """A task for rank 0."""
-        shared = self.ranks.once(lambda: self.ensure(task, lambda _, path: write(path)))
-        self.receipts[name] = [*self.receipts.get(name, []), shared]
-        return shared
+    def find(self, task: Task, verify: bool = False) -> Receipt | None:
+        """Return the receipt of a task's result if that is current and whole. A forced job finds none."""
+        return None if self.is_forced else Receipt.find(task.path, task.key, verify or self.plan.verify)
+
+    def root_finds(self, task: Task) -> bool:
+        """On the root, tell whether a task is done, so that work which only prepares for it can be left out."""
+        return self.ranks.is_root and self.find(task) is not None
 
     def ensure(self, task: Task, work: Work) -> Receipt:
         """Do a task on this rank, unless it is done."""
-        if receipt := Receipt.find(task.path, task.key, self.plan.verify):
+        if receipt := self.find(task):
             return receipt
         self.computed += 1
         return self.perform(task, work)
 
     def perform(self, task: Task, work: Work, started: float | None = None) -> Receipt:
+        """Do a task on this rank. `started` is the `time.perf_counter` at which earlier work on it began."""
         started = started or time.perf_counter()
-        if is_foreign(task.path):
-            raise MolmillError(f"{Path(task.path).absolute()} is not molmill's, and a result goes there; move it away")
+        refuse_foreign(task.path)
         with replacing(Path(task.path), SCRATCH) as temporary:
-            facts = work(task.payload, temporary) or {}
+            facts = work(task.payload, temporary)
             receipt = Receipt.of(temporary, task.path, task.key, time.perf_counter() - started, facts)
             receipt.save()  # before the rename, so that a finished result is never without one
         print(f"rank {self.ranks.rank}: made {task.path} in {receipt.seconds:.2f} s\n", end="", flush=True)
         return receipt
 
-    def count(self, unit: str, total: int | None, done: int = 0) -> None:
-        status = self.status
-        status.unit, status.total, status.done, status.skipped, status.started = unit, total, done, done, time.time()
-
-    def clear(self, folder: str, pattern: str, keep: Sequence[str]) -> None:
-        """Remove what earlier settings left in a folder of results."""
-        if self.ranks.leads:
+    def remove_others(self, folder: str, pattern: str, keep: Sequence[str] = ()) -> None:
+        """Remove the results that match a pattern and are not to be kept, which earlier settings left in a folder."""
+        if self.ranks.is_root:
             for stale in {str(file) for file in Path(folder).glob(pattern)} - set(keep):
                 discard(stale)

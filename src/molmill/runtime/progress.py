@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from molmill.report.numbers import duration
+from molmill.display import duration
 from molmill.runtime.jobs import Job
 from molmill.runtime.status import Status
 
@@ -17,7 +17,7 @@ WIDTH = 28  # of a job's name
 
 
 def show_progress(job: Job, process: subprocess.Popen[bytes]) -> None:
-    """Return when the process has ended."""
+    """Show a job's status until the process that runs it has ended."""
     started = time.monotonic()
     (_bar if sys.stdout.isatty() else _lines)(job, _watch(job, process))
     if process.wait() == 0 and (status := Status.load(Path(), job)):

@@ -1,150 +1,170 @@
-"""Gather: a model's columns and labels as one training set."""
+"""Gather: join a model's inputs and labels into one training set."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from molmill.elements import SYMBOLS
+from molmill.chemistry.computed_labels import computed_units
+from molmill.descriptors.featurizer import Featurizer, as_matrix, model_inputs
 from molmill.errors import MolmillError
 from molmill.inputs.findings import unit_decisions
-from molmill.models.kinds import check_target, refuse_mixed_units, refuse_word
-from molmill.runtime.context import Context, Facts
-from molmill.runtime.sharded import check_rejections, each_shard, load_shard, shard_inputs, shards
-from molmill.stages.featurize import chosen_fingerprints
+from molmill.models.target_checks import find_target, refuse_mixed_units, refuse_word
+from molmill.runtime.context import Context
+from molmill.runtime.facts import GatherFacts, IngestFacts, ShardFacts
+from molmill.runtime.settings import GatherSettings
+from molmill.runtime.sharded import Shards, check_rejections
+from molmill.stages.featurize import featurizer_for
 from molmill.storage.shards import read_columns, row_keys
+from molmill.storage.typed_json import as_json
 from molmill.structures import Structures
 from molmill.training.examples import Rows
-from molmill.training.gathered import write_part, write_whole
-from molmill.training.label_table import LabelTable
+from molmill.training.gathered import Contents, PartFacts, write_part, write_whole
+from molmill.training.index import Index
 from molmill.units import standard
 
-CHARGE_TOLERANCE = 0.02  # e; labels rounded to three decimals still add up within it
+Columns = dict[str, np.ndarray]
 
 
-def run(context: Context) -> Facts:
-    settings, folder = context.settings, f"training/{context.job.name}"
-    if "descriptors" not in context.inputs:
-        both = settings["both"]
-        return gather(
-            context, folder, [], settings["rows"], partial(load_shard, context, both=both), None, lambda _: both
-        )
-    fingerprints = chosen_fingerprints(context)
-    names = ["Z", *fingerprints] if fingerprints else None
+@dataclass(frozen=True)
+class Source:
+    """Where the rows of a training set come from. Each function takes a shard's number."""
 
-    def describe(index: int, structures: Structures) -> dict[str, np.ndarray]:
-        columns = read_columns(shards(context, "descriptors")[index].read(), names)
-        return {name: values for name, values in columns.items() if name not in ("structure", "atom")}
+    load: Callable[[int], Structures]  # gives the structures to use, with their labels
+    key: Callable[[int], Any]  # stands for whatever the rows depend on, apart from the shard itself
+    # Gives each descriptor's columns for those structures. Without it, the training set holds the structures.
+    describe: Callable[[int, Structures], list[Columns]] | None = None
+    featurizers: Sequence[Featurizer] = ()
+    columns: Sequence[str] = ()  # the names of the inputs
+
+
+def run(context: Context) -> GatherFacts:
+    """Write a part for each shard into training/NAME, and their index as training/NAME.h5."""
+    settings, shards = context.settings(GatherSettings), Shards(context)
+    if settings.descriptors:
+        source = _stored_descriptors(context, settings, shards)
+    else:
+        both = settings.both_geometries
+        source = Source(load=lambda index: shards.load(index, both), key=lambda index: both)
+    return gather(context, shards, f"training/{context.job.name}", settings, source)
+
+
+def gather(context: Context, shards: Shards, folder: str, settings: GatherSettings, source: Source) -> GatherFacts:
+    """Write a part in `folder` for each shard, and then `folder`.h5 over them."""
+    check_rejections(context, settings.max_rejected)
+    data = context.data
+    contents = _contents(data, settings, source)
+    targets, atom_targets = contents.targets, contents.atom_targets
+
+    def key(index: int) -> list[Any]:
+        return [targets, atom_targets, shards.key(index, targets), source.key(index)]
+
+    def work(index: int, path: Path) -> PartFacts:
+        structures = _with_only_labels(source.load(index), contents)
+        if not source.describe:
+            return write_part(path, structures)
+        inputs = model_inputs(source.describe(index, structures), structures.numbers if atom_targets else None)
+        labels = [*structures.fields.values(), *structures.atom_fields.values()]
+        ids = row_keys(structures, per_atom=bool(atom_targets))["structure"]
+        return write_part(path, Rows(inputs=as_matrix(inputs), targets=np.column_stack(labels), structures=ids))
+
+    suffix, other_suffix = ("h5", "parquet") if source.describe else ("parquet", "h5")
+    context.remove_others(folder, f"part-*.{other_suffix}")
+    parts = shards.map(folder, key, work, suffix)
+
+    elements = sorted({1, *data.elements})  # a salt's parent may be given a hydrogen
+
+    def index_shard(index: int) -> Index:
+        structures = _with_only_labels(source.load(index), contents)
+        _, firsts, copies = np.unique(structures.ids, return_index=True, return_counts=True)
+        if len(firsts) < len(structures):
+            structures = structures[firsts]
+        rows = structures.sizes if source.describe and atom_targets else copies
+        return Index.of(structures, rows, targets, atom_targets, elements)
+
+    whole = context.task(f"{folder}.h5", as_json(contents), elements, [key(index) for index in range(len(shards))])
+    indices = context.ranks.map(index_shard, [] if context.root_finds(whole) else range(len(shards)))
+
+    def write(path: Path) -> GatherFacts:
+        index = Index.concatenate(indices)
+        indices.clear()
+        write_whole(path, whole.path, parts, index, contents)
+        return GatherFacts(unlabelled=dict(zip(targets, (~index.labelled).sum(axis=0).tolist(), strict=True)))
+
+    facts = context.run_on_root("whole", whole, write).read_facts(GatherFacts)
+    return replace(facts, decisions=unit_decisions(targets, contents.units, data.stated_units))
+
+
+def _stored_descriptors(context: Context, settings: GatherSettings, shards: Shards) -> Source:
+    """The columns that featurize wrote, for the structures that none of the descriptors refused."""
+    featurizers = [featurizer_for(context, request) for request in settings.descriptors]
+    stored = [manifest.receipts["shards"] for manifest in context.inputs("descriptors")]
+    wanted = [featurizer.settings.column_names for featurizer in featurizers]
 
     def load(index: int) -> Structures:
-        structures = load_shard(context, index)
-        refused = [position for position, _ in shards(context, "descriptors")[index].facts["failures"]]
+        refused = [position for own in stored for position, _ in own[index].read_facts(ShardFacts).failures]
+        structures = shards.load(index)
         return structures[~np.isin(structures.ids, refused)]
 
-    def inputs(index: int) -> Any:
-        return [names, shards(context, "descriptors")[index].checksum]
-
-    return gather(context, folder, names or [], settings["rows"], load, describe, inputs)
-
-
-def gather(
-    context: Context,
-    folder: str,
-    columns: Sequence[str],
-    rows: Sequence[str],
-    load: Callable[[int], Structures],
-    describe: Callable[[int, Structures], dict[str, np.ndarray]] | None,
-    inputs: Callable[[int], Any],
-) -> Facts:
-    """Write a part for each shard, and then `folder`.h5 over them. Without `describe`, a part holds the structures."""
-    targets, data = context.settings["targets"], context.inputs["structures"].facts
-    check_rejections(context)
-    known = data["fields"], data["atom_fields"], data["vectors"]
-    per_atom = [name for name in targets if check_target(name, rows, *known) == "atom"]
-    for name in targets:
-        refuse_mixed_units(name, data["units"])
-    elements = sorted({1, *map(int, data["elements"])})  # a salt's parent may be given a hydrogen
-
-    def labelled(index: int) -> Structures:
-        s = load(index)
-        fields = {name: s.fields[name] for name in targets if name not in per_atom}
-        for name in sorted(fields.keys() & s.tags.keys()):
-            for row in np.flatnonzero(np.isnan(fields[name]) & (s.tags[name] != "")):
-                refuse_word(name, {key: texts[row] for key, texts in s.tags.items()})
-        bare: Any = {"names": np.full(len(s), "", object), "tags": {}, "units": {}, "bonds": np.full(len(s), None)}
-        return replace(s, fields=fields, atom_fields={name: s.atom_fields[name] for name in per_atom}, **bare)
-
-    def work(index: int, path: Path) -> Facts:
-        s = labelled(index)
-        if not describe:
-            return write_part(path, s)
-        values, labels = _by_row(list(describe(index, s).values())), [*s.fields.values(), *s.atom_fields.values()]
-        return write_part(path, Rows(values, np.column_stack(labels), row_keys(s, bool(per_atom))["structure"]))
-
-    def key(index: int) -> Any:
-        return [targets, per_atom, shard_inputs(context, index, targets), inputs(index)]
-
-    context.clear(folder, "part-*.parquet" if describe else "part-*.h5", [])
-    parts = each_shard(context, folder, key, work, "h5" if describe else "parquet")
-    units = {name: unit for name, unit in {**data["units"], "gasteiger": "e"}.items() if name in targets}
-    for name, unit in context.settings.get("units", {}).items():
-        if standard(unit)[0] != units.get(name):
-            raise MolmillError(
-                f'report_units: "{name}" is in {units.get(name, "no stated unit")}, which is not like {unit}'
+    def describe(index: int, structures: Structures) -> list[Columns]:
+        descriptors = []
+        for receipts, names in zip(stored, wanted, strict=True):
+            columns = read_columns(receipts[index].read(), ["structure", *names] if names else None)
+            is_used = np.isin(columns.pop("structure"), structures.ids)
+            columns.pop("atom", None)
+            descriptors.append(
+                columns if is_used.all() else {name: values[is_used] for name, values in columns.items()}
             )
-    about = {"targets": targets, "atom_targets": per_atom, "columns": list(columns), "units": units}
-    about["from_smiles"] = 2 * data["from_smiles"] > data["structures"]
-    about["table_elements"] = elements
-    whole = context.task(f"{folder}.h5", about, [key(index) for index in range(len(parts))])
+        return descriptors
 
-    def summarise(index: int) -> dict[str, np.ndarray]:
-        s = labelled(index)
-        _, firsts, copies = np.unique(s.ids, return_index=True, return_counts=True)
-        s = s[firsts] if len(firsts) < len(s) else s
-        summary = summarise_labels(s, targets) | vars(LabelTable.of(s, targets, per_atom, elements))
-        return summary | {"rows": (summary["atoms"] if describe and per_atom else copies).astype(np.int32)}
+    def key(index: int) -> list[Any]:
+        return [item for names, own in zip(wanted, stored, strict=True) for item in (names, own[index].checksum)]
 
-    summaries = context.ranks.deal(() if context.has(whole) else range(len(parts)), summarise)
+    def column_names() -> list[str]:
+        names = [name for columns in describe(0, load(0)) for name in columns if name != "Z"]
+        return ["Z", *names] if featurizers[0].descriptor.per_atom else names
 
-    def write(path: Path) -> Facts:
-        index = {name: np.concatenate([summary.pop(name) for summary in summaries]) for name in list(summaries[0])}
-        write_whole(path, whole.path, parts, index, about)
-        return {"unlabelled": dict(zip(targets, (~index["labelled"]).sum(axis=0).tolist(), strict=True))}
-
-    decisions = unit_decisions(targets, units, data["stated_units"])
-    return about | context.single("whole", whole, write).facts | {"decisions": decisions}
+    return Source(load, key, describe, featurizers, columns=context.ranks.from_root(column_names))
 
 
-def _by_row(columns: list[np.ndarray]) -> np.ndarray:
-    if columns[0].ndim > 1:
-        return np.hstack(columns, dtype=np.float32)
-    rows = np.empty((len(columns[0]), len(columns)), np.float32)
-    for start in range(0, len(columns), 16):  # a cache line of each row at a time
-        rows[:, start : start + 16] = np.stack(columns[start : start + 16], dtype=np.float32).T
-    return rows
+def _contents(data: IngestFacts, settings: GatherSettings, source: Source) -> Contents:
+    """Check the targets against the whole input, and say what the training set will hold."""
+    atom_targets = []
+    for name in settings.targets:
+        if find_target(name, settings.learns, data.names.fields, data.names.atom_fields, data.vectors) == "atom":
+            atom_targets.append(name)
+        refuse_mixed_units(name, data.units)
+
+    units = {name: unit for name, unit in (data.units | computed_units()).items() if name in settings.targets}
+    for name, unit in settings.report_units.items():
+        if standard(unit)[0] != units.get(name):
+            found = units.get(name, "no stated unit")
+            raise MolmillError(f'report_units: "{name}" is in {found}, which is not like {unit}')
+    return Contents(
+        targets=settings.targets,
+        atom_targets=atom_targets,
+        units=units,
+        descriptors=[featurizer.stored for featurizer in source.featurizers],
+        columns=list(source.columns),
+        from_smiles=2 * data.from_smiles > data.structures,
+    )
 
 
-def summarise_labels(structures: Structures, targets: Sequence[str]) -> dict[str, np.ndarray]:
-    """What a fit must know of its training structures before it reads them."""
-    present = np.zeros((len(structures), len(SYMBOLS)), bool)
-    present[structures.owners, structures.numbers] = True
-    labelled, adds_up = np.zeros((2, len(structures), len(targets)), bool)
-    for column, name in enumerate(targets):
-        if name in structures.fields:
-            labelled[:, column] = ~np.isnan(structures.fields[name])
-            continue
-        labels, total = structures.atom_fields[name], structures.sum_by_structure
-        labelled[:, column] = total(~np.isnan(labels)) > 0
-        # Relative too, or any field of small numbers would pass for the charges of a neutral molecule.
-        tolerance = np.minimum(CHARGE_TOLERANCE, 0.05 * total(np.abs(labels)))
-        adds_up[:, column] = np.abs(total(labels) - structures.charges) <= tolerance
-    return {
-        "structure": structures.ids,
-        "atoms": structures.sizes.astype(np.int32),
-        "elements": np.packbits(present, axis=1),
-        "labelled": labelled,
-        "adds_up_to_charge": adds_up,
-    }
+def _with_only_labels(structures: Structures, contents: Contents) -> Structures:
+    """Keep only what training reads, so that an edit to anything else leaves the part's bytes as they are."""
+    fields = {name: structures.fields[name] for name in contents.targets if name not in contents.atom_targets}
+    for name in sorted(fields.keys() & structures.tags.keys()):
+        is_word = np.isnan(fields[name]) & (structures.tags[name] != "")
+        if is_word.any():
+            refuse_word(name, {tag: texts[is_word.argmax()] for tag, texts in structures.tags.items()})
+    return replace(
+        structures,
+        fields=fields,
+        atom_fields={name: structures.atom_fields[name] for name in contents.atom_targets},
+        names=np.full(len(structures), "", object),
+        bonds=np.full(len(structures), None),
+        tags={},
+        units={},
+    )

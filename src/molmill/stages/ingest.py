@@ -1,4 +1,4 @@
-"""Ingest: rank 0 cuts the input into frames, and every rank parses its share into a shard of structures."""
+"""Ingest: the root cuts the input into frames, and every rank parses its share into a shard of structures."""
 
 import json
 import pickle
@@ -15,20 +15,25 @@ import numpy as np
 import xxhash
 
 from molmill.chemistry.building import are_built
+from molmill.chemistry.preparations import preparations
 from molmill.chemistry.worker import Failure, isolated
 from molmill.errors import MolmillError
 from molmill.formats.options import ReadOptions
-from molmill.formats.records import Numbered, Rejection
+from molmill.formats.records import Numbered
 from molmill.formats.spreadsheets import write_csv
 from molmill.formats.table import KNOWN
 from molmill.formats.xyz import qm9_index
-from molmill.inputs.findings import geometry_decisions, preparations
+from molmill.inputs.findings import geometry_decisions
 from molmill.inputs.frames import frames, in_batches, parse_frame, shard_atoms
 from molmill.inputs.labels import Labels, leftover_notes, lines_used
 from molmill.inputs.reading import parse_frames
-from molmill.runtime.context import Context, Facts, Task
+from molmill.rejections import Rejection
+from molmill.runtime.context import Context, Task
+from molmill.runtime.facts import FieldNames, IngestFacts, StructureShardFacts
+from molmill.runtime.settings import IngestSettings
 from molmill.storage.receipts import SCRATCH, STATE, Receipt, checksum, digest, discard
-from molmill.storage.shards import KINDS, part, read_structures, write_structures
+from molmill.storage.shards import part, read_structures, write_structures
+from molmill.storage.typed_json import as_json
 from molmill.structures import Structures
 from molmill.units import common_units
 
@@ -36,64 +41,107 @@ FOLDER = "structures"
 LABEL_FAULTS = "label_faults.csv"
 
 
-def run(context: Context) -> Facts:
-    settings = context.settings
-    source, options = Path(settings["path"]), ReadOptions(**settings["reading"])
-    labels = context.ranks.once(lambda: Labels.load(source, options))
+def run(context: Context) -> IngestFacts:
+    """Write structures/, and label_faults.csv if a table of labels has rows that match no structure."""
+    settings = context.settings(IngestSettings)
+    options = settings.reading
+    labels = context.ranks.from_root(lambda: Labels.load(Path(settings.path), options))
 
-    def tasks() -> Iterator[Task]:
-        table = labels and (checksum(Path(options.labels or "")), labels.file, labels.key)
-        reading = settings["reading"] | {"labels": table, "test": None}
-        numbered = _without_excluded(frames(source, options), set(settings["exclude"]), options, context.rejected)
-        if settings["limit"]:
-            numbered = _sample(numbered, settings["limit"], settings["seed"])
-        for index, batch in enumerate(in_batches(numbered, lambda k: shard_atoms(k, settings["shard_atoms"]))):
-            yield context.task(part(FOLDER, index), content_key(batch), reading, payload=(index, batch))
-
-    def work(payload: tuple[int, list[Numbered]], path: Path) -> Facts:
-        structures, rejected = parse_frames(payload[1], options, labels, partial(_kept, context, payload[0]))
+    def work(payload: tuple[int, list[Numbered]], path: Path) -> StructureShardFacts:
+        index, batch = payload
+        structures, rejected = parse_frames(batch, options, labels, partial(_chemistry_as_task, context, index))
         write_structures(path, structures)
-        indices = {str(at): index for at, frame in payload[1] if (index := qm9_index(frame)) not in (None, at + 1)}
-        return {**_describe(structures), "rejected": rejected, "qm9_indices": indices}
+        return _shard_facts(structures, batch, rejected)
 
-    receipts = context.spread("shards", tasks(), work, "shards")
-    context.clear(FOLDER, "part-*.parquet", [receipt.path for receipt in receipts])
-    shards = [receipt.facts for receipt in receipts]
-    rejected = [Rejection(*row) for shard in shards for row in shard["rejected"]]
-    context.rejected += rejected if context.ranks.leads else []
-    count = sum(shard["structures"] for shard in shards)
+    receipts = context.run_tasks("shards", _tasks(context, settings, labels), work, unit="shards")
+    context.remove_others(FOLDER, "part-*.parquet", keep=[receipt.path for receipt in receipts])
+
+    shards = [receipt.read_facts(StructureShardFacts) for receipt in receipts]
+    rejected = [rejection for shard in shards for rejection in shard.rejected]
+    if context.ranks.is_root:
+        context.rejected += rejected
+    count = sum(shard.structures for shard in shards)
     if not count:
         cause = f"{rejected[0].source}: {rejected[0].cause}" if rejected else KNOWN
-        raise MolmillError(f"{settings['path']} holds no usable structure. {cause}")
-    columns = {kind: sorted({name for shard in shards for name in shard["own"][kind]}) for kind in KINDS}
-    notes = _report_labels(context, labels, receipts, whole=options.stride == 1 and not settings["limit"])
-    _give_all_columns(context, receipts, columns)
-    prepared = sum((Counter(shard["preparations"]) for shard in shards), Counter[str]())
-    return {
-        "records": count + len(rejected),
-        "structures": count,
-        "atoms": sum(shard["atoms"] for shard in shards),
-        "largest": max(shard["largest"] for shard in shards),
-        "elements": dict(sum((Counter(shard["elements"]) for shard in shards), Counter())),
-        "units": common_units((shard["units"], shard["valued"]) for shard in shards),
-        "stated_units": options.units,
-        "vectors": sorted({name for shard in shards for name in shard["vectors"]}),
-        "from_smiles": sum(shard["from_smiles"] for shard in shards),
-        "notes": notes,
-        "decisions": [*([labels.decision] if labels else []), *geometry_decisions(prepared, count, options)],
-        **columns,
-    }
+        raise MolmillError(f"{settings.path} holds no usable structure. {cause}")
+
+    notes = _report_labels(context, labels, receipts, whole=options.stride == 1 and not settings.limit)
+    names = FieldNames(
+        fields=sorted({name for shard in shards for name in shard.own_names.fields}),
+        atom_fields=sorted({name for shard in shards for name in shard.own_names.atom_fields}),
+        tags=sorted({name for shard in shards for name in shard.own_names.tags}),
+    )
+    _give_all_columns(context, receipts, names)
+    prepared = sum((Counter(shard.preparations) for shard in shards), Counter[str]())
+    return IngestFacts(
+        records=count + len(rejected),
+        structures=count,
+        atoms=sum(shard.atoms for shard in shards),
+        largest=max(shard.largest for shard in shards),
+        elements=sorted({number for shard in shards for number in shard.elements}),
+        names=names,
+        vectors=sorted({name for shard in shards for name in shard.vectors}),
+        units=common_units((shard.units, shard.valued_fields) for shard in shards),
+        stated_units=options.units,
+        from_smiles=sum(shard.from_smiles for shard in shards),
+        notes=notes,
+        decisions=[*([labels.decision] if labels else []), *geometry_decisions(prepared, count, options)],
+    )
 
 
-def content_key(batch: list[Numbered]) -> Any:
-    texts = (pickle.dumps(frame.known) if frame.known else frame.text.encode(errors="replace") for _, frame in batch)
-    heads = [
-        (position, frame.source, frame.record, frame.layout, frame.atoms, frame.tested) for position, frame in batch
-    ]
+def frames_key(batch: list[Numbered]) -> Any:
+    """Stand for a batch of frames in a task's key."""
+    heads, texts = [], []
+    for position, frame in batch:
+        heads.append((position, frame.source, frame.record, frame.layout, frame.atoms, frame.tested))
+        texts.append(pickle.dumps(frame.known) if frame.known else frame.text.encode(errors="replace"))
     return heads, xxhash.xxh3_128_hexdigest(b"\0".join(texts))
 
 
-def _kept(context: Context, shard: int, function: str, requests: Sequence[Any]) -> list[Any]:
+def _tasks(context: Context, settings: IngestSettings, labels: Labels | None) -> Iterator[Task]:
+    """Read the input as a stream, and cut a task from each shard's worth of frames."""
+    options = settings.reading
+    table = (checksum(Path(options.labels or "")), labels.file, labels.key) if labels else None
+    reading = as_json(options) | {"labels": table, "test": None}  # by their content, and not by their paths
+    numbered = frames(Path(settings.path), options)
+    if settings.exclude:
+        numbered = _without_excluded(numbered, set(settings.exclude), options, context.rejected)
+    if settings.limit:
+        numbered = _sample(numbered, settings.limit, settings.seed)
+    for index, batch in enumerate(in_batches(numbered, lambda index: shard_atoms(index, settings.shard_atoms))):
+        yield context.task(part(FOLDER, index), frames_key(batch), reading, payload=(index, batch))
+
+
+def _without_excluded(
+    numbered: Iterator[Numbered], numbers: set[int], options: ReadOptions, rejected: list[Rejection]
+) -> Iterator[Numbered]:
+    for position, frame in numbered:
+        exclusion = Rejection(position, frame.where, "listed in data.exclude", wanted=True, qm9_index=qm9_index(frame))
+        if exclusion.number in numbers:
+            record, _ = parse_frame(frame, options)
+            rejected.append(exclusion._replace(name=record.name))
+        else:
+            yield position, frame
+
+
+def _sample(numbered: Iterator[Numbered], limit: int, seed: int | None) -> Iterator[Numbered]:
+    """A seeded sample, in order, and all of data.test. The frames wait on disk until their number is known."""
+    SCRATCH.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryFile(dir=SCRATCH) as spool:
+        total, batches = 0, 0
+        for batch in in_batches(numbered, lambda _: 32768):
+            pickle.dump(batch, spool)
+            total += sum(not frame.tested for _, frame in batch)
+            batches += 1
+        is_chosen = iter(np.random.default_rng(seed).permutation(np.arange(total) < limit))
+        spool.seek(0)
+        for _ in range(batches):
+            for position, frame in pickle.load(spool):
+                if frame.tested or next(is_chosen):
+                    yield position, frame
+
+
+def _chemistry_as_task(context: Context, shard: int, function: str, requests: Sequence[Any]) -> list[Any]:
     """Run the chemistry as a task of its own, so that an edited label does not have geometries built anew."""
     task = context.task(part(f"{STATE}/built/{function.partition(':')[2]}", shard, "json"), requests)
 
@@ -101,95 +149,78 @@ def _kept(context: Context, shard: int, function: str, requests: Sequence[Any]) 
         results = isolated(function, requests)
         path.write_text(json.dumps([found.cause if isinstance(found, Failure) else found for found in results]))
 
-    receipt = Receipt.find(task.path, task.key, verify=True) or context.perform(task, work)
+    receipt = context.find(task, verify=True) or context.perform(task, work)
     return [Failure(found) if isinstance(found, str) else found for found in json.loads(receipt.read())]
+
+
+def _shard_facts(structures: Structures, batch: list[Numbered], rejected: list[Rejection]) -> StructureShardFacts:
+    names = FieldNames(sorted(structures.fields), sorted(structures.atom_fields), sorted(structures.tags))
+    tables = structures.fields, structures.atom_fields, structures.tags
+    indices = {position: qm9_index(frame) for position, frame in batch}
+    return StructureShardFacts(
+        structures=len(structures),
+        atoms=len(structures.numbers),
+        largest=int(structures.sizes.max(initial=0)),
+        elements=np.unique(structures.numbers).tolist(),
+        geometry_digest=_geometry_digest(structures),
+        value_digests={
+            name: _digest([own[name] for own in tables if name in own]) for table in tables for name in table
+        },
+        units=structures.units,
+        valued_fields=structures.valued_fields,
+        vectors=sorted(structures.vectors),
+        preparations=dict(preparations(structures)),
+        from_smiles=int(are_built(structures).sum()),
+        own_names=names,
+        stored_names=names,
+        rejected=rejected,
+        qm9_indices={position: index for position, index in indices.items() if index and index != position + 1},
+    )
+
+
+def _geometry_digest(structures: Structures) -> str:
+    bond_counts = np.array([-1 if bonds is None else len(bonds) for bonds in structures.bonds])
+    stated_bonds = [bonds.ravel() for bonds in structures.bonds if bonds is not None]
+    geometry = [structures.offsets, structures.numbers, structures.positions, structures.cells, structures.pbc]
+    electrons = [structures.charges, structures.multiplicities, structures.formal_charges]
+    return _digest([structures.ids, *geometry, *electrons, np.concatenate([bond_counts, *stated_bonds])])
+
+
+def _digest(arrays: Sequence[np.ndarray]) -> str:
+    return digest([own.tolist() if own.dtype == object else xxhash.xxh3_128_hexdigest(own.tobytes()) for own in arrays])
 
 
 def _report_labels(context: Context, labels: Labels | None, receipts: list[Receipt], whole: bool) -> list[str]:
     """List the table's unmatched and duplicate rows in a file, and return a sentence about each kind."""
     leftovers = []
     if labels and labels.key is not None:
-        used = context.ranks.deal(receipts, lambda receipt: lines_used(read_structures(receipt.read())))
-        leftovers = context.ranks.once(lambda: labels.leftovers(chain.from_iterable(used), whole))
+        used = context.ranks.map(lambda receipt: lines_used(read_structures(receipt.read())), receipts)
+        leftovers = context.ranks.from_root(lambda: labels.leftovers(chain.from_iterable(used), whole))
     if not labels or not leftovers:
-        context.ranks.once(lambda: discard(LABEL_FAULTS))
+        context.ranks.from_root(lambda: discard(LABEL_FAULTS))
         return []
     task = context.task(LABEL_FAULTS, leftovers)
-    context.single("labels", task, lambda path: write_csv(path, ["line", "name", "fault"], leftovers))
+    context.run_on_root("labels", task, lambda path: write_csv(path, ["line", "name", "fault"], leftovers))
     return [f"{note}; see {LABEL_FAULTS}" for note in leftover_notes(labels.file, leftovers)]
 
 
-def _without_excluded(
-    numbered: Iterator[Numbered], numbers: set[int], options: ReadOptions, rejected: list[Any]
-) -> Iterator[Numbered]:
-    for position, frame in numbered:
-        exclusion = numbers and Rejection(position, frame.where, "listed in data.exclude", True, "", qm9_index(frame))
-        if exclusion and exclusion.number in numbers:
-            rejected.append(exclusion._replace(name=parse_frame(frame, options)[0].name))
-        else:
-            yield position, frame
-
-
-def _sample(numbered: Iterator[Numbered], limit: int, seed: int) -> Iterator[Numbered]:
-    """A seeded sample, in order, and all of data.test. The frames wait on disk until their number is known."""
-    SCRATCH.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryFile(dir=SCRATCH) as spool:
-        total = batches = 0
-        for batch in in_batches(numbered, lambda _: 32768):
-            pickle.dump(batch, spool)
-            total, batches = total + sum(not frame.tested for _, frame in batch), batches + 1
-        chosen = iter(np.random.default_rng(seed).permutation(np.arange(total) < limit))
-        spool.seek(0)
-        for _ in range(batches):
-            yield from (item for item in pickle.load(spool) if item[1].tested or next(chosen))
-
-
-def _describe(structures: Structures) -> Facts:
-    def fingerprint(*arrays: np.ndarray) -> str:
-        return digest([a.tolist() if a.dtype == object else xxhash.xxh3_128_hexdigest(a.tobytes()) for a in arrays])
-
-    s = structures
-    bonds = [
-        np.array([-1 if table is None else len(table) for table in s.bonds]),
-        *(b for b in s.bonds if b is not None),
-    ]
-    chemistry = s.charges, s.multiplicities, s.formal_charges, np.concatenate([table.ravel() for table in bonds])
-    own = {kind: sorted(getattr(s, kind)) for kind in KINDS}
-    return {
-        "structures": len(s),
-        "atoms": len(s.numbers),
-        "largest": int(s.sizes.max(initial=0)),
-        "elements": {str(number): int(count) for number, count in enumerate(np.bincount(s.numbers)) if count},
-        "geometry": fingerprint(s.ids, s.offsets, s.numbers, s.positions, s.cells, s.pbc, *chemistry),
-        "values": {
-            name: fingerprint(*(getattr(s, kind)[name] for kind in KINDS if name in own[kind]))
-            for kind in KINDS
-            for name in own[kind]
-        },
-        "units": s.units,
-        "valued": s.valued_fields,
-        "preparations": dict(preparations(s)),
-        "vectors": sorted(s.vectors),
-        "from_smiles": int(are_built(s).sum()),
-        "own": own,
-        "columns": own,
-    }
-
-
-def _give_all_columns(context: Context, receipts: list[Receipt], columns: dict[str, list[str]]) -> None:
+def _give_all_columns(context: Context, receipts: list[Receipt], names: FieldNames) -> None:
     """A field that only some records have must be a column of every shard, for the folder to open as one table."""
 
-    def rewrite(receipt: Receipt, path: Path) -> Facts:
-        s = read_structures(receipt.read())
-        blank = {"fields": np.full(len(s), np.nan), "atom_fields": np.full(len(s.numbers), np.nan)}
-        blank["tags"] = np.full(len(s), "", object)
-        filled: Any = {
-            kind: {name: getattr(s, kind).get(name, blank[kind]) for name in columns[kind]} for kind in KINDS
-        }
-        write_structures(path, replace(s, **filled))
-        return {**receipt.facts, "columns": columns}
+    def rewrite(receipt: Receipt, path: Path) -> StructureShardFacts:
+        structures = read_structures(receipt.read())
+        no_numbers, no_texts = np.full(len(structures), np.nan), np.full(len(structures), "", object)
+        no_atom_numbers = np.full(len(structures.numbers), np.nan)
+        filled = replace(
+            structures,
+            fields={name: structures.fields.get(name, no_numbers) for name in names.fields},
+            atom_fields={name: structures.atom_fields.get(name, no_atom_numbers) for name in names.atom_fields},
+            tags={name: structures.tags.get(name, no_texts) for name in names.tags},
+        )
+        write_structures(path, filled)
+        return replace(receipt.read_facts(StructureShardFacts), stored_names=names)
 
-    lacking = [Task(receipt.path, receipt.key, receipt) for receipt in receipts if receipt.facts["columns"] != columns]
-    redone = context.ranks.deal(lacking, lambda task: context.perform(task, rewrite))
+    lacking = [receipt for receipt in receipts if receipt.read_facts(StructureShardFacts).stored_names != names]
+    redone = context.ranks.map(lambda old: context.perform(Task(old.path, old.key, payload=old), rewrite), lacking)
     by_path = {receipt.path: receipt for receipt in [*receipts, *redone]}
     context.receipts["shards"] = list(by_path.values())

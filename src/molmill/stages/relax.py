@@ -1,77 +1,62 @@
-"""Relax: each structure in the geometry of a force field, MMFF94 or GAFF."""
+"""Relax: give each molecule the geometry of a force field."""
 
 from collections import Counter
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from molmill.chemistry.building import FORCE_FIELD
-from molmill.chemistry.calculations import gaff_distortions, gaff_geometries, mmff_geometries
-from molmill.decisions import Decision
+from molmill.chemistry.geometries import GEOMETRIES, with_later_causes
 from molmill.descriptors.bonds import bond_graph_keys
-from molmill.inputs.findings import force_fields_in_words, preparations, salt_decisions
-from molmill.models.preparing import with_later_causes
-from molmill.runtime.context import Context, Facts
-from molmill.runtime.sharded import WATER, each_shard, failures, load_shard, shard_inputs
+from molmill.runtime.context import Context
+from molmill.runtime.facts import JobFacts, ShardFacts
+from molmill.runtime.settings import RelaxSettings
+from molmill.runtime.sharded import Shards, failures_of
+from molmill.storage.receipts import Receipt
 from molmill.storage.shards import write_structures
-from molmill.structures import Structures
-
-_BUILDING_TAGS = ("geometry", FORCE_FIELD)  # which tell that a structure was built when it was read
-_GAFF_COUNTS = ("relaxed", "unconverged", "default_parameters", "bonds_changed")
+from molmill.structures import WATER, Structures
 
 
-def run(context: Context) -> Facts:
-    return _with_mmff(context) if context.settings["force_field"] == "mmff" else _with_gaff(context)
+@dataclass(frozen=True)
+class _RelaxedShard(ShardFacts):
+    counts: dict[str, int] = field(default_factory=dict)  # as the geometry's `tally` gives them
 
 
-def _with_mmff(context: Context) -> Facts:
-    def work(index: int, path: Path) -> Facts:
-        structures = load_shard(context, index)
-        relaxed, causes = mmff_geometries(_bare(structures, kept_tags=_BUILDING_TAGS))
+def run(context: Context) -> JobFacts:
+    """Write geometries/NAME, which holds the structures that relaxed."""
+    settings = context.settings(RelaxSettings)
+    geometry, shards = GEOMETRIES[settings.geometry], Shards(context)
+
+    def key(index: int) -> list[Any]:
+        return shards.key(index, geometry.reads_tags) + ([] if settings.keep_distorted else ["without distortions"])
+
+    def work(index: int, path: Path) -> _RelaxedShard:
+        structures = _without_labels(shards.load(index), geometry.reads_tags)
+        relaxed, causes = geometry.relax(structures)
+        if geometry.distortions and not settings.keep_distorted:
+            distorted = geometry.distortions(structures.without(causes), relaxed)
+            relaxed = relaxed.without(distorted)
+            causes = with_later_causes(causes, distorted, len(structures))
+        relaxed, counts = geometry.tally(structures.without(causes), relaxed)
         write_structures(path, relaxed)
-        return failures(structures, causes) | {"preparations": dict(preparations(relaxed))}
+        return _RelaxedShard(failures=failures_of(structures, causes), counts=dict(counts))
 
-    receipts = each_shard(context, "geometries/mmff", lambda index: shard_inputs(context, index, _BUILDING_TAGS), work)
-    counts = sum((Counter(receipt.facts["preparations"]) for receipt in receipts), Counter[str]())
-    choice = "each molecule is built anew from its canonical form, here and in predictions"
-    decision = Decision("mmff geometry", choice, force_fields_in_words(counts), "models.NAME.geometry")
-    return {"decisions": [decision, *salt_decisions(counts["parents"])]}
-
-
-def _with_gaff(context: Context) -> Facts:
-    keep_distorted = context.settings["keep_distorted"]
-
-    def work(index: int, path: Path) -> Facts:
-        structures = _bare(load_shard(context, index))
-        relaxed, causes = gaff_geometries(structures)
-        if not keep_distorted:
-            distorted = gaff_distortions(structures.without(causes), relaxed)
-            relaxed, causes = relaxed.without(distorted), with_later_causes(causes, distorted, len(structures))
-        before, after = (bond_graph_keys(batch, own_bonds=False) for batch in (structures.without(causes), relaxed))
-        changed = before != after
-        write_structures(path, replace(relaxed, fields={**relaxed.fields, "gaff_bonds_changed": changed.astype(float)}))
-        return failures(structures, causes) | {
-            "relaxed": len(relaxed),
-            "unconverged": int((relaxed.fields["gaff_converged"] == 0).sum()),
-            "default_parameters": int(relaxed.fields["gaff_default_parameters"].sum()),
-            "bonds_changed": int(changed.sum()),
-        }
-
-    context.warm(lambda: bond_graph_keys(WATER))
-    checks = [] if keep_distorted else ["without distortions"]
-    receipts = each_shard(context, "geometries/gaff", lambda index: shard_inputs(context, index) + checks, work)
-    counts = {name: sum(receipt.facts[name] for receipt in receipts) for name in _GAFF_COUNTS}
-    choice = "a geometry that GAFF distorts is " + ("kept, as in Doi et al. 2022" if keep_distorted else "rejected")
-    evidence = (
-        f"of the {counts['relaxed']:,} that are kept, {counts['default_parameters']:,} lack a bond or angle parameter, "
-        f"{counts['unconverged']:,} did not converge, and {counts['bonds_changed']:,} have other bonds than before"
-    )
-    return {"decisions": [Decision("gaff geometry", choice, evidence, "gaff.keep_distorted")]}
+    context.compile_kernels(lambda: bond_graph_keys(WATER))
+    counts = Counter[str]()
+    for receipt in shards.map(f"geometries/{settings.geometry}", key, work):
+        counts.update(_counts(receipt))
+    return JobFacts(decisions=geometry.decisions(counts, settings.keep_distorted))
 
 
-def _bare(structures: Structures, kept_tags: tuple[str, ...] = ()) -> Structures:
-    """Without names and labels, so that editing one of those leaves the geometries' files as they are."""
+def _counts(receipt: Receipt) -> dict[str, int]:
+    if "counts" in receipt.facts:
+        return receipt.read_facts(_RelaxedShard).counts
+    return {name: count for name, count in receipt.facts.items() if name != "failures"}  # as molmill 0.1 stored them
+
+
+def _without_labels(structures: Structures, kept_tags: tuple[str, ...]) -> Structures:
+    """Leave out names and labels, so that editing one of those leaves the geometries' files as they are."""
     unnamed = np.full(len(structures), "", object)
     tags = {name: values for name, values in structures.tags.items() if name in kept_tags}
     return replace(structures, names=unnamed, fields={}, atom_fields={}, tags=tags, units={}, vectors=frozenset())

@@ -1,86 +1,99 @@
-"""Report: report.html, from the other jobs' results."""
+"""Report: write report.html from the other jobs' results."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from molmill.record import READ_FROM
-from molmill.report import figures
-from molmill.report.page import model_section, render
-from molmill.report.parity import survey
-from molmill.runtime.context import Context, Facts
-from molmill.runtime.records import all_decisions, all_rejections
+from molmill.report.model_section import ModelSection
+from molmill.report.page import ScreenSection, render
+from molmill.report.predictions import Miss, scan_predictions
+from molmill.runtime.context import Context
+from molmill.runtime.facts import EvaluateFacts, GatherFacts, JobFacts, ScreenFacts, SplitFacts
+from molmill.runtime.records import decisions_of, rejections_of
+from molmill.runtime.settings import ReportSettings, ScreenSettings
+from molmill.runtime.sharded import Shards
 from molmill.storage.arrays import read_arrays
-from molmill.storage.shards import read_columns, read_structures
+from molmill.storage.shards import read_columns
+from molmill.storage.typed_json import as_json
+from molmill.study import Study
 
-MAX_REJECTED = 50  # rows on the page
 
-
-def run(context: Context) -> Facts:
-    inputs = {name: (manifest.content, manifest.usage) for name, manifest in context.inputs.items()}
-    task = context.task("report.html", context.settings, inputs)
-    context.single("page", task, lambda path: _write(context, path))
-    return {}
+def run(context: Context) -> JobFacts:
+    """Write report.html."""
+    results = {job: (manifest.content, as_json(manifest.usage)) for job, manifest in context.manifests.items()}
+    context.run_on_root(
+        "page", context.task("report.html", context.job.settings, results), lambda path: _write(context, path)
+    )
+    return JobFacts()
 
 
 def _write(context: Context, path: Path) -> None:
-    study, inputs = context.settings["study"], context.inputs
-    models, seen = [], set()
-    for name, jobs in context.plan.models.items():
-        facts, files = inputs[jobs["evaluate"]].facts, inputs[jobs["evaluate"]].receipts["files"]
-        targets = facts["about"]["targets"]
-        tables = [file.verified() for file in files if file.path.endswith(".parquet")]
-        densities, worst = survey(tables, facts["metrics"], targets)
-        layers = next((read_arrays(file.read())[0] for file in files if "/layers/" in file.path), {})
-        section = model_section(name, study["models"][name], facts, densities, layers, tuple(targets) not in seen)
-        seen.add(tuple(targets))
-        split, unlabelled = inputs[jobs["split"]].facts, inputs[jobs["gather"]].facts["unlabelled"]
-        section["trained_on"] = context.settings["trained_on"][name]
-        models.append(
-            section | {"split": split, "unlabelled": unlabelled, "worst": _named(context, jobs["split"], worst)}
-        )
-    rejected = all_rejections(row for manifest in inputs.values() for row in manifest.rejected)
-    decisions = all_decisions([manifest.facts for manifest in inputs.values()], rejected)
-    rejected.sort(key=lambda rejection: rejection.wanted)
+    study, manifests = context.settings(ReportSettings).study, context.manifests
     page = render(
         study,
-        data=inputs["ingest/structures"].facts,
-        models=models,
-        screens=_screens(context),
-        rejected=rejected[:MAX_REJECTED],
-        left_out=len({rejection.position for rejection in rejected}),
-        decisions=decisions,
-        usage={name: manifest.usage for name, manifest in inputs.items()},
+        data=context.data,
+        models=_model_sections(context, study),
+        screens=_screen_sections(context, study),
+        rejections=rejections_of(manifests.values()),
+        decisions=decisions_of(manifests.values()),
+        usage={job: manifest.usage for job, manifest in manifests.items()},
     )
     path.write_text(page, encoding="utf-8")
 
 
-def _screens(context: Context) -> list[dict[str, Any]]:
-    counts: dict[str, set[int]] = {}
+def _model_sections(context: Context, study: Study) -> list[ModelSection]:
+    sections: list[ModelSection] = []
     for name, jobs in context.plan.models.items():
-        if "screen" in jobs:
-            counts.setdefault(jobs["screen"], set()).add(context.settings["study"]["models"][name]["select"])
-    screens = []
-    for job, kept in counts.items():
-        facts = context.inputs[job].facts
-        picture = figures.importance(facts["importance"], facts["importance_of_z"], sorted(kept))
-        screens.append(
-            {**facts, "kept": sorted(kept), "picture": picture, "targets": context.plan.jobs[job].settings["targets"]}
+        evaluated = context.manifests[jobs.evaluate]
+        facts = evaluated.read_facts(EvaluateFacts)
+        tables = [file.verified() for file in evaluated.receipts["files"] if file.path.endswith(".parquet")]
+        densities, worst = scan_predictions(tables, facts.metrics, facts.description.names)
+        layers = evaluated.receipts.get("layers")
+        section = ModelSection(
+            name=name,
+            settings=study.models[name],
+            facts=facts,
+            split=context.manifests[jobs.split].read_facts(SplitFacts),
+            unlabelled=context.manifests[jobs.gather].read_facts(GatherFacts).unlabelled,
+            densities=densities,
+            worst=_with_names(context, jobs.split, worst),
+            layers=read_arrays(layers[0].read())[0] if layers else {},
+            has_new_targets=all(other.settings.targets != facts.description.names for other in sections),
         )
-    return screens
+        sections.append(section)
+    return sections
 
 
-def _named(context: Context, split: str, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def _screen_sections(context: Context, study: Study) -> list[ScreenSection]:
+    kept: dict[str, set[int]] = {}
+    for name, jobs in context.plan.models.items():
+        count = study.models[name].fingerprints
+        if jobs.screen and isinstance(count, int):
+            kept.setdefault(jobs.screen, set()).add(count)
+    return [
+        ScreenSection(
+            targets=context.plan.jobs[job].read_settings(ScreenSettings).targets,
+            facts=context.manifests[job].read_facts(ScreenFacts),
+            kept=sorted(counts),
+        )
+        for job, counts in kept.items()
+    ]
+
+
+def _with_names(context: Context, split: str, misses: Sequence[Miss]) -> list[Miss]:
     """Add each structure's name, and its SMILES or else its source."""
-    shards = context.inputs["ingest/structures"].receipts["shards"]
-    ids = read_columns(context.inputs[split].receipts["folds"][0].read(), ["structure"])["structure"]
-    ends = np.cumsum([shard.facts["structures"] for shard in shards])
-    load = lru_cache(maxsize=1)(lambda index: read_structures(shards[index].read()))
-    for row in sorted(rows, key=lambda row: row["structure"]):
-        shard = load(int(np.searchsorted(ends, np.searchsorted(ids, row["structure"]), side="right")))
-        place = np.searchsorted(shard.ids, row["structure"])
-        smiles = shard.tags["smiles"][place] if "smiles" in shard.tags else ""
-        row |= {"name": shard.names[place], "detail": smiles or shard.tags[READ_FROM][place]}
-    return rows
+    shards = Shards(context)
+    positions = read_columns(context.manifests[split].receipts["folds"][0].read(), ["structure"])["structure"]
+    read_shard = lru_cache(maxsize=1)(shards.as_read)
+    names = {}
+    for position in sorted({miss.structure for miss in misses}):
+        index = np.searchsorted(shards.offsets[1:], np.searchsorted(positions, position), side="right")
+        structures = read_shard(int(index))
+        row = np.searchsorted(structures.ids, position)
+        smiles = structures.tags["smiles"][row] if "smiles" in structures.tags else ""
+        names[position] = structures.names[row], smiles or structures.tags[READ_FROM][row]
+    return [replace(miss, name=names[miss.structure][0], detail=names[miss.structure][1]) for miss in misses]

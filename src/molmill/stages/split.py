@@ -1,4 +1,4 @@
-"""Split: the fold in which each structure is tested."""
+"""Split: choose the fold in which each structure is tested."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,15 +9,19 @@ import numpy as np
 from molmill.decisions import Decision
 from molmill.descriptors.bonds import bond_keys
 from molmill.errors import MolmillError, suggestion
-from molmill.runtime.context import Context, Facts
-from molmill.runtime.sharded import WATER, shards
+from molmill.runtime.context import Context
+from molmill.runtime.facts import SplitFacts
+from molmill.runtime.settings import SplitSettings
+from molmill.runtime.sharded import Shards
 from molmill.storage.receipts import STATE
-from molmill.storage.shards import read_structures, write_columns
-from molmill.study.schema import Split
-from molmill.study.splitting import Division, divide
+from molmill.storage.shards import write_columns
+from molmill.storage.typed_json import as_json
+from molmill.structures import WATER, Structures
 from molmill.training.groups import Traits
 from molmill.training.split_fields import as_texts
+from molmill.training.split_settings import Split
 from molmill.training.splits import UNUSED
+from molmill.training.splitting import divide
 
 
 @dataclass(frozen=True)
@@ -29,64 +33,73 @@ class Compared:
     fields: dict[str, np.ndarray]  # the values of those that the split names, as texts
 
 
-def run(context: Context) -> Facts:
-    split, seed, name = Split(**context.settings["split"]), context.settings["seed"], context.job.name
-    inputs = context.settings, comparison_inputs(context, split)
+def run(context: Context) -> SplitFacts:
+    """Write splits/NAME.parquet, and the pairs of structures that are too alike to lie on different sides."""
+    settings, shards, name = context.settings(SplitSettings), Shards(context), context.job.name
+    split = settings.split
+    inputs = as_json(settings), comparison_key(shards, split)
     folds_task = context.task(f"splits/{name}.parquet", inputs)
     near_task = context.task(f"{STATE}/splits/{name}-near.parquet", inputs)
-    compared = compare(context, split, skip=context.has(folds_task) and context.has(near_task))
-    division = compared and divide(split, compared.traits, compared.fields, seed)
+    is_done = context.root_finds(folds_task) and context.root_finds(near_task)
+    compared = compare_structures(context, shards, split, skip=is_done)
+    division = divide(split, compared.traits, compared.fields, settings.seed) if compared else None
 
-    def write_folds(path: Path) -> Facts:
+    def write_folds(path: Path) -> SplitFacts:
         assert compared and division
         columns = {"structure": compared.ids, "fold": division.folds, "group": division.order.ranks}
-        write_columns(path, columns, {"split": context.settings["split"]})
-        counts = np.bincount(division.folds - UNUSED).tolist()
-        return {"unused": counts[0], "trained": counts[1], "tested": counts[2:], "decisions": _named(division, name)}
+        write_columns(path, columns, {"split": split.model_dump(exclude_none=True)})
+        unused, trained, *tested = np.bincount(division.folds - UNUSED).tolist()
+        return SplitFacts(unused, trained, tested, decisions=_named(division.decisions, name))
 
     def write_near(path: Path) -> None:
         """Pairs of rows of the split: a fit that tests or calibrates on one of a pair does not train on the other."""
         assert division
-        write_columns(path, dict(zip(["first", "second"], division.order.near, strict=True)), {})
+        first, second = division.order.near
+        write_columns(path, {"first": first, "second": second}, {})
 
-    context.single("near", near_task, write_near)
-    return context.single("folds", folds_task, write_folds).facts
-
-
-def _named(division: Division, name: str) -> list[Decision]:
-    """A split that is not the study's own is called after its first model."""
-    return [d if name == "study" else d._replace(topic=f"{d.topic} for {name}") for d in division.decisions]
+    context.run_on_root("near", near_task, write_near)
+    return context.run_on_root("folds", folds_task, write_folds).read_facts(SplitFacts)
 
 
-def comparison_inputs(context: Context, split: Split) -> Any:
-    """What `compare` gives, as a key."""
-    return [
-        (shard.facts["geometry"], [shard.facts["values"].get(name) for name in split.fields.values()])
-        for shard in shards(context)
-    ]
+def comparison_key(shards: Shards, split: Split) -> list[Any]:
+    """Stand for what `compare_structures` gives, in a task's key."""
+    names = split.fields.values()
+    return [(facts.geometry_digest, [facts.value_digests.get(name) for name in names]) for facts in shards.facts]
 
 
-def compare(context: Context, split: Split, skip: bool) -> Compared | None:
-    """All ranks look at the shards, and rank 0 gets the result, unless it has said to `skip` this."""
-    data = context.inputs["structures"].facts
+def compare_structures(context: Context, shards: Shards, split: Split, skip: bool) -> Compared | None:
+    """Have all ranks look at the shards. The root gets the result, unless it has said to `skip` this."""
+    known = context.data.names.fields + context.data.names.tags
     for key, name in split.fields.items():
-        if name not in (known := data["fields"] + data["tags"]):
+        if name not in known:
             raise MolmillError(f'split.{key}: the data has no field "{name}"{suggestion(name, known)}')
-    context.warm(lambda: bond_keys(WATER))
+    context.compile_kernels(lambda: bond_keys(WATER))
 
     def look(index: int) -> Compared:
-        s = read_structures(shards(context)[index].read())
-        fields = {}
-        for name in split.fields.values():  # a column of words and numbers is read partly as a tag, partly as a field
-            numbers, words = (as_texts(part.get(name, [""] * len(s))) for part in (s.fields, s.tags))
-            fields[name] = np.where(numbers == "", words, numbers)
-        return Compared(s.ids, Traits.of(s), fields)
+        structures = shards.as_read(index)
+        fields = {name: _field_as_texts(structures, name) for name in split.fields.values()}
+        return Compared(structures.ids, Traits.of(structures), fields)
 
-    filled = [index for index, shard in enumerate(shards(context)) if shard.facts["structures"]]
-    if not (parts := context.ranks.deal(() if skip else filled, look)):
+    parts = context.ranks.map(look, [] if skip else shards.filled)
+    if not parts:
         return None
     return Compared(
-        np.concatenate([part.ids for part in parts]),
-        Traits.concatenate([part.traits for part in parts]),
-        {name: np.concatenate([part.fields[name] for part in parts]) for name in parts[0].fields},
+        ids=np.concatenate([part.ids for part in parts]),
+        traits=Traits.concatenate([part.traits for part in parts]),
+        fields={name: np.concatenate([part.fields[name] for part in parts]) for name in parts[0].fields},
     )
+
+
+def _field_as_texts(structures: Structures, name: str) -> np.ndarray:
+    """A column of both words and numbers is read partly as a tag and partly as a field."""
+    blank = [""] * len(structures)
+    numbers = as_texts(structures.fields.get(name, blank))
+    words = as_texts(structures.tags.get(name, blank))
+    return np.where(numbers == "", words, numbers)
+
+
+def _named(decisions: list[Decision], name: str) -> list[Decision]:
+    """A split that is not the study's own is called after its first model."""
+    if name == "study":
+        return decisions
+    return [decision._replace(topic=f"{decision.topic} for {name}") for decision in decisions]

@@ -6,12 +6,15 @@ Paths are relative to the results folder, so that the folder can be moved.
 import json
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import xxhash
 
 from molmill.errors import MolmillError
 from molmill.storage.atomic import write_text
+from molmill.storage.typed_json import as_json, from_json
+
+T = TypeVar("T")
 
 STATE = Path(".molmill")
 SCRATCH = STATE / "tmp"
@@ -24,6 +27,7 @@ def digest(*parts: Any) -> str:
 
 
 def checksum(path: Path) -> str:
+    """Hash a file's content, a block at a time."""
     state = xxhash.xxh3_128()
     with path.open("rb", buffering=0) as file:
         while block := file.read(1 << 18):
@@ -44,24 +48,28 @@ def read_json(path: Path) -> Any:
 
 
 def write_json(path: Path, content: Any) -> None:
+    """Write one of molmill's own records in one step, with its format and a checksum."""
     write_text(path, json.dumps({"format": FORMAT, "checksum": digest(content), "content": content}))
 
 
 @dataclass(frozen=True)
 class Receipt:
+    """The record of one result file. `key` is a digest of all that the file was made from."""
+
     path: str
     key: str
     size: int
     mtime_ns: int
     checksum: str
-    seconds: float = 0.0
-    facts: dict[str, Any] = field(default_factory=dict)  # what later stages need to know without opening the file
+    seconds: float = 0.0  # that it took to make
+    facts: dict[str, Any] = field(default_factory=dict)  # as JSON: see `read_facts`
 
     @classmethod
-    def of(cls, file: Path, path: str, key: str, seconds: float, facts: dict[str, Any]) -> "Receipt":
-        """Describe `file`, which is about to be renamed to `path`."""
+    def of(cls, file: Path, path: str, key: str, seconds: float, facts: object) -> "Receipt":
+        """Describe `file`, which is about to be renamed to `path`. `facts` is a dataclass, or None."""
         status = file.stat()
-        return cls(path, key, status.st_size, status.st_mtime_ns, checksum(file), seconds, facts)
+        stored = as_json(facts) or {}
+        return cls(path, key, status.st_size, status.st_mtime_ns, checksum(file), seconds, stored)
 
     @classmethod
     def find(cls, path: str, key: str, verify: bool) -> "Receipt | None":
@@ -69,16 +77,21 @@ class Receipt:
         content = read_json(_place(path))
         if content is None or content["key"] != key:
             return None
-        receipt, file = cls(**content), Path(path)
+        receipt = cls(**content)
         if not verify and receipt.fault(Path()) is None:
             return receipt
-        if not file.is_file() or checksum(file) != receipt.checksum:
+        if not receipt.has_same_content(Path()):
             return None
-        receipt = replace(receipt, mtime_ns=file.stat().st_mtime_ns)
+        receipt = replace(receipt, mtime_ns=Path(path).stat().st_mtime_ns)
         receipt.save()
         return receipt
 
+    def read_facts(self, expected: type[T]) -> T:
+        """Return what the file's maker noted, so that later stages need not open the file."""
+        return from_json(expected, self.facts)
+
     def save(self) -> None:
+        """Store this receipt in the results folder."""
         write_json(_place(self.path), asdict(self))
 
     def fault(self, folder: Path) -> str | None:
@@ -88,6 +101,11 @@ class Receipt:
         except FileNotFoundError:
             return f"{self.path} is missing"
         return None if (status.st_size, status.st_mtime_ns) == (self.size, self.mtime_ns) else f"{self.path} changed"
+
+    def has_same_content(self, folder: Path) -> bool:
+        """Tell whether the file is there with its checksum, whatever its time is."""
+        file = folder / self.path
+        return file.is_file() and checksum(file) == self.checksum
 
     def read(self) -> bytes:
         """The file's checked content."""
@@ -115,9 +133,15 @@ def was_made(path: str, folder: Path = Path()) -> bool:
     return (folder / path).exists() and (folder / _place(path)).exists()
 
 
-def is_foreign(path: str) -> bool:
+def is_foreign(path: str, folder: Path = Path()) -> bool:
     """Whether a user has put a file where a result goes."""
-    return Path(path).parts[0] != STATE.name and Path(path).exists() and not _place(path).exists()
+    return Path(path).parts[0] != STATE.name and (folder / path).exists() and not was_made(path, folder)
+
+
+def refuse_foreign(path: str, folder: Path = Path()) -> None:
+    """Raise an error if writing this result would replace a user's own file."""
+    if is_foreign(path, folder):
+        raise MolmillError(f"{(folder / path).absolute()} is not molmill's, and a result goes there; move it away")
 
 
 def discard(path: str) -> None:

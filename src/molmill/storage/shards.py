@@ -17,6 +17,7 @@ KINDS = ("fields", "atom_fields", "tags")
 
 
 def part(folder: str, index: int, suffix: str = "parquet") -> str:
+    """Return the path of a folder's shard with this number."""
     return f"{folder}/part-{index:06}.{suffix}"
 
 
@@ -28,33 +29,20 @@ def row_keys(structures: Structures, per_atom: bool) -> dict[str, np.ndarray]:
 
 
 def as_arrow(values: np.ndarray, *, nulls: np.ndarray | None = None) -> pa.Array:
-    """Wrap an array without `pyarrow.array`, which imports pandas wherever that is installed: 0.4 s on every rank."""
+    """Turn (rows, ...) numbers or (rows,) texts into an Arrow column. `nulls` is a mask of the missing rows."""
     if values.ndim > 1:
         return pa.FixedSizeListArray.from_arrays(as_arrow(values.reshape(-1)), int(np.prod(values.shape[1:])))
-    valid = pa.py_buffer(np.packbits(~nulls, bitorder="little")) if nulls is not None else None
-    if values.dtype == object:
-        texts = [text.encode() for text in values]
-        offsets = np.cumsum([0, *map(len, texts)], dtype=np.int32)
-        return pa.Array.from_buffers(pa.string(), len(texts), [valid, *map(pa.py_buffer, (offsets, b"".join(texts)))])
-    data = np.packbits(values, bitorder="little") if values.dtype == bool else np.ascontiguousarray(values)
-    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [valid, pa.py_buffer(data)])
+    return pa.array(values, pa.string() if values.dtype == object else None, mask=nulls)
 
 
 def as_numpy(column: Any) -> np.ndarray:
-    """The inverse of `as_arrow`. Lists are laid end to end."""
+    """The inverse of `as_arrow`. Lists of varying length are laid end to end, and a missing number is NaN."""
     column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
     if pa.types.is_fixed_size_list(column.type):
         return as_numpy(column.values).reshape(len(column), column.type.list_size)
     if pa.types.is_list(column.type):
         return as_numpy(column.values)
-    if pa.types.is_string(column.type) or pa.types.is_boolean(column.type):
-        return np.array(column.to_pylist(), object if pa.types.is_string(column.type) else bool)
-    dtype = np.dtype({"float": "f4", "double": "f8"}.get(str(column.type), str(column.type)))
-    values = np.frombuffer(column.buffers()[1] or b"", dtype, len(column), column.offset * dtype.itemsize)
-    if column.null_count:
-        valid = np.unpackbits(np.frombuffer(column.buffers()[0], np.uint8), bitorder="little")
-        return np.where(valid[column.offset : column.offset + len(column)], values, np.nan)
-    return values
+    return column.to_numpy(zero_copy_only=False)
 
 
 def write_columns(path: Path, columns: Mapping[str, np.ndarray], about: dict[str, Any]) -> None:
@@ -75,6 +63,7 @@ def write_table(path: Path, columns: Mapping[str, tuple[np.ndarray, np.ndarray]]
 
 
 def join_tables(path: Path, contents: Iterable[bytes]) -> None:
+    """Write the rows of several Parquet files with the same columns as one file."""
     tables = (pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False) for content in contents)
     first = next(tables)
     with pq.ParquetWriter(path, first.schema, write_page_checksum=True) as writer:
@@ -91,6 +80,7 @@ def about_file(path: Path) -> dict[str, Any]:
 
 
 def read_columns(content: bytes, names: list[str] | None = None) -> dict[str, np.ndarray]:
+    """Read these columns of a Parquet file's bytes, or all of them."""
     table = pq.ParquetFile(pa.BufferReader(content)).read(names, use_threads=False)
     return {name: as_numpy(table[name]) for name in names or table.column_names}
 
@@ -138,10 +128,12 @@ def _bonds_column(structures: Structures) -> pa.Array:
 
 
 def read_structures(content: bytes) -> Structures:
+    """Read the bytes of a file that `write_structures` wrote."""
     return structures_of(pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False))
 
 
 def structures_of(table: pa.Table) -> Structures:
+    """Turn the table of a file that `write_structures` wrote into a batch."""
     about = json.loads(table.schema.metadata[b"molmill"])
     names = {"ids": "structure", "names": "name", "charges": "charge", "cells": "cell", "pbc": "pbc"}
     names |= {"multiplicities": "multiplicity", "formal_charges": "formal_charges"}
@@ -160,4 +152,5 @@ def structures_of(table: pa.Table) -> Structures:
 
 
 def metadata(about: dict[str, Any]) -> dict[str, str]:
+    """Return the Parquet metadata that holds the format's number and these notes."""
     return {"molmill": json.dumps({"format": FORMAT, **about}, sort_keys=True)}

@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, create_model, model_validator
 
 from molmill.formats.options import DEFAULTS, ReadOptions
-from molmill.study.section import Count, Section
+from molmill.sections import Count, Section
 
 _READING: dict[str, Any] = {
     option.name: (option.type, getattr(DEFAULTS, option.name)) for option in fields(ReadOptions)
@@ -35,10 +35,11 @@ class Data(_Reading):
 
     @property
     def reading(self) -> ReadOptions:
+        """The keys that say how the records are read."""
         return ReadOptions(**{key: getattr(self, key) for key in _READING})
 
     def anchored(self, folder: Path) -> Self:
-        """With its paths absolute."""
+        """Return this section with its paths made absolute, starting from `folder`."""
         return self.model_copy(update=self.paths(lambda path: str((folder / Path(path).expanduser()).absolute())))
 
     def paths(self, change: Callable[[str], str]) -> dict[str, Any]:
@@ -55,4 +56,5 @@ def is_path(key: str, value: object) -> bool:
 
 
 def changed_paths(value: str | list[str], change: Callable[[str], str]) -> str | list[str]:
+    """Apply a change to one path, or to each of a list."""
     return change(value) if isinstance(value, str) else [change(path) for path in value]

@@ -12,6 +12,7 @@ FORMAT = b"molmill checkpoint 1\n"
 
 
 def write(path: Path, key: str, body: bytes) -> None:
+    """Replace the checkpoint at `path` in one step. `body` comes from `pack`."""
     with replacing(path) as temporary:
         temporary.write_bytes(_header(key, body) + body)
 
@@ -27,12 +28,14 @@ def read(path: Path, key: str) -> bytes:
 
 
 def pack(arrays: dict[str, np.ndarray]) -> bytes:
+    """Turn named numeric arrays into a checkpoint's body."""
     buffer = io.BytesIO()
     np.savez(buffer, allow_pickle=False, **arrays)
     return buffer.getvalue()
 
 
 def unpack(body: bytes) -> dict[str, np.ndarray]:
+    """Turn a checkpoint's body back into named arrays."""
     with np.load(io.BytesIO(body), allow_pickle=False) as arrays:
         return dict(arrays)
 

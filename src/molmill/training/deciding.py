@@ -14,15 +14,17 @@ from molmill.training import outliers
 from molmill.training.label_table import LabelTable, in_chunks
 from molmill.training.least_squares import LinearFit, least_squares, unvaried_directions
 
-CLEARLY_BETTER = 0.7  # a baseline must leave at most this share of another's squared error to be preferred to it
-FAR_BETTER = 0.02  # and this share to overrule a name, or to be an extent, as much else grows with a molecule's length
-SIGNIFICANT = 5.0  # the least logarithm of the two baselines' likelihood ratio
+# One baseline is preferred to another if it leaves at most this share of the other's squared error.
+PREFERRED_ERROR_RATIO = 0.7
+# It needs this share to overrule a target's name, or to be an extent, as much else grows with a molecule's length.
+DECISIVE_ERROR_RATIO = 0.02
+MIN_LOG_LIKELIHOOD_RATIO = 5.0  # of the two baselines, so that chance cannot explain the difference
 _TOTAL_ENERGY = re.compile(r"(?i)(.*[_ .-])?(energy|totenergy|enthalpy|e|etot|toten|u0|zpve)([_ .-].*)?|[UHG]")
 _NOT_A_TOTAL = re.compile(r"(?i)per[_ -]?atom|/atom|gap|homo|lumo|fermi|hull|excit|ioni[sz]|orbital|activation")
 
 
 @dataclass(frozen=True)
-class Labelling:
+class TrainingLabels:
     """A training set's labels, with what the study says of them."""
 
     table: LabelTable
@@ -52,7 +54,7 @@ class Labelling:
         return causes
 
     def decide(self, training: np.ndarray, elements: np.ndarray) -> list[Target]:
-        """From a mask of the training structures, and a mask of the table's elements that they hold."""
+        """Decide each target, from a mask of the training structures and a mask of the elements that they hold."""
         return [
             self._atom_target(name, training, elements)
             if name in self.atom_targets
@@ -70,7 +72,9 @@ class Labelling:
         mostly_zero = counts.sum() > table.zeros[training, column].sum(dtype=np.int64) > counts.sum() / 2
         return Target(
             name,
-            per_atom=True,
+            per="atom",
+            unit=self.units.get(name),
+            task="mostly constant" if mostly_zero else "regression",
             usual_value=0.0 if mostly_zero else None,
             baseline="each element's mean",
             baseline_terms=means.tolist(),
@@ -92,8 +96,11 @@ class Labelling:
             raise MolmillError(f'pooling: "{name}" cannot be a molecule\'s {pooling.kind}, as the data is periodic')
         is_known = pooling.kind and not pooling.is_open
         baseline, terms = baselines.best()
+        usual_value = outliers.usual_value(labels[rows])
         return Target(
             name,
+            unit=self.units.get(name),
+            task="regression" if usual_value is None else "mostly constant",
             pooling=pooling.kind,
             pooling_evidence=pooling.evidence,
             pooled_by_name=pooling.by_name,
@@ -101,7 +108,7 @@ class Labelling:
             smallest=int(sizes[bound].min()),
             largest=int(sizes[bound].max()),
             unvaried=[] if pooling.kind == "dipole" else _unvaried(table, bound, elements, with_constant=not is_known),
-            usual_value=outliers.usual_value(labels[rows]),
+            usual_value=usual_value,
             baseline=baseline,
             baseline_terms=terms[np.concatenate([elements, elements, [True] * 3])].tolist(),
         )
@@ -124,7 +131,7 @@ class _Baselines:
     def prefers(self, one: LinearFit, other: LinearFit, share: float) -> bool:
         """Whether one fit leaves so much less than another that chance cannot explain it."""
         ratio = (one.squared_error + 1e-300) / (other.squared_error + 1e-300)
-        return ratio < share and (len(self.rows) - one.rank) / 2 * -math.log(ratio) > SIGNIFICANT
+        return ratio < share and (len(self.rows) - one.rank) / 2 * -math.log(ratio) > MIN_LOG_LIKELIHOOD_RATIO
 
     def best(self) -> tuple[str, np.ndarray]:
         """The trivial model with the least absolute error, in words and as coefficients of the table's terms."""
@@ -159,21 +166,23 @@ def _detect_pooling(name: str, unit: str | None, fits: _Baselines) -> _Pooling:
     """Where the data cannot tell, either choice learns the sizes in training, and any other size is flagged."""
     if unit == "D" and fits.labels.min() >= 0 and not fits.is_periodic:
         return _Pooling("dipole", "its unit is D and no label is negative", is_open=False)
-    if not fits.is_periodic and all(fits.prefers(fits.extent, other, FAR_BETTER) for other in (fits.sums, fits.means)):
+    if not fits.is_periodic and all(
+        fits.prefers(fits.extent, other, DECISIVE_ERROR_RATIO) for other in (fits.sums, fits.means)
+    ):
         return _Pooling("extent", "sums of r² fit the training labels far better than anything else", is_open=False)
-    if fits.prefers(fits.sums, fits.means, CLEARLY_BETTER):
+    if fits.prefers(fits.sums, fits.means, PREFERRED_ERROR_RATIO):
         return _Pooling(
             "extensive", "per-element sums fit the training labels clearly better than means", is_open=False
         )
     is_total = bool(_TOTAL_ENERGY.fullmatch(name)) and not _NOT_A_TOTAL.search(name)
-    if fits.prefers(fits.means, fits.sums, FAR_BETTER if is_total else CLEARLY_BETTER):
+    if fits.prefers(fits.means, fits.sums, DECISIVE_ERROR_RATIO if is_total else PREFERRED_ERROR_RATIO):
         return _Pooling(
             "intensive", "per-element means fit the training labels clearly better than sums", is_open=False
         )
     sizes = fits.table.sizes[fits.rows]
     seen = f"all have {sizes[0]} atoms" if np.ptp(sizes) == 0 else f"have {sizes.min()} to {sizes.max()} atoms"
     evidence = f"the training structures {seen}, and their labels cannot tell a sum from a mean"
-    if fits.sums.squared_error < CLEARLY_BETTER * fits.means.squared_error:
+    if fits.sums.squared_error < PREFERRED_ERROR_RATIO * fits.means.squared_error:
         return _Pooling("extensive", f"{evidence}, but sums fit them better", is_open=True)
     if is_total:
         return _Pooling("extensive", f"{evidence}, but the name is that of a total energy", is_open=True, by_name=True)
@@ -192,11 +201,13 @@ def _unvaried(table: LabelTable, rows: np.ndarray, elements: np.ndarray, with_co
 
 
 def target_decisions(targets: Sequence[Target], model: str) -> list[Decision]:
-    """Targets that were decided alike share a line."""
+    """Record how a model's targets were decided. Those that were decided alike share a line."""
     alike: dict[tuple[str, str], list[str]] = {}
     for target in targets:
         if target.pooling:
-            choice = POOLING_IN_WORDS[target.pooling] + ", and other sizes are flagged" * target.pooling_is_open
+            choice = POOLING_IN_WORDS[target.pooling]
+            if target.pooling_is_open:
+                choice += ", and other sizes are flagged"
             alike.setdefault((choice, target.pooling_evidence), []).append(target.name)
     decisions = [
         Decision(f"pooling of {', '.join(names)}", choice, evidence, f"models.{model}.pooling")

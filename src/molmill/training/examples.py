@@ -44,10 +44,12 @@ class InMemory:
 
     @property
     def width(self) -> int:
+        """The number of input columns, or 1 for structures."""
         return self.rows.inputs.shape[1] if isinstance(self.rows, Rows) else 1
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def read(self, rows: np.ndarray) -> Any:
+        """Return the rows with these indices."""
         return self.rows[rows]

@@ -1,7 +1,7 @@
 """The labels of a training set beside each structure's composition: all that baselines and their checks need."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -28,6 +28,7 @@ class LabelTable:
     def of(
         cls, structures: Structures, targets: Sequence[str], atom_targets: Sequence[str], elements: Sequence[int]
     ) -> "LabelTable":
+        """Summarise a batch. `elements` are the ascending atomic numbers that the table has columns for."""
         s, starts = structures, structures.offsets[:-1]
         lowest = np.empty((len(s), len(targets)))
         highest, zeros = np.empty((2, len(s), len(atom_targets)))
@@ -53,16 +54,13 @@ class LabelTable:
             atom_sums=atom_sums,
         )
 
-    @classmethod
-    def among(cls, arrays: Mapping[str, np.ndarray]) -> "LabelTable":
-        """From a training set's index, which holds these arrays and others."""
-        return cls(*(arrays[field.name] for field in fields(cls)))
-
     @property
     def sizes(self) -> np.ndarray:
+        """The (structures,) number of atoms."""
         return self.counts.sum(axis=1, dtype=np.int64)
 
     def terms(self, rows: np.ndarray) -> np.ndarray:
+        """Return the (rows, terms) `composition_terms` of the structures with these indices."""
         return composition_terms(self.counts[rows], self.states[rows])
 
     def columns(self, pooling: str) -> np.ndarray:
@@ -72,6 +70,7 @@ class LabelTable:
 
 
 def in_chunks(rows: np.ndarray) -> Iterator[np.ndarray]:
+    """Cut indices into runs whose terms fit in memory."""
     return (rows[start : start + CHUNK] for start in range(0, len(rows), CHUNK))
 
 

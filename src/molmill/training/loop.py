@@ -15,11 +15,11 @@ import numpy as np
 import torch
 
 from molmill.errors import InterruptionError, MolmillError
-from molmill.parallel.team import Team
 from molmill.training import checkpoints
+from molmill.training.team import Team
 
 HISTORY = ("step", "epoch", "loss", "learning_rate")  # the columns of the learning log
-DIVERGED = 3.0  # times the loss at the start, at the end of a fit
+DIVERGED_LOSS_RATIO = 3.0  # of the loss at the end of a fit to that at its start
 HISTORY_ROWS = 500  # at most; each has the mean loss since the row before
 
 
@@ -45,10 +45,11 @@ class Learner(Protocol):
         """Return the weights, optimiser and averages as live tensors: a checkpoint is restored by copying into them."""
 
 
-def train(learner: Learner, session: Session, steps: int, steps_per_epoch: int, settings: str = "") -> np.ndarray:
+def train(learner: Learner, session: Session, steps: int, steps_per_epoch: int, label: str = "") -> np.ndarray:
     """Take the steps that are still missing, and return the whole learning log, with the columns `HISTORY`.
 
-    `settings` joins the session's key. If any rank is asked to stop, all raise InterruptionError after a checkpoint.
+    A checkpoint is resumed only if it has the same `label` and the session's key. If any rank is asked to stop, all
+    raise InterruptionError after a checkpoint.
     """
     team = session.team
     team.claim_device()
@@ -59,16 +60,17 @@ def train(learner: Learner, session: Session, steps: int, steps_per_epoch: int, 
     done = torch.zeros((), dtype=torch.int64)
     state = {"history": history, "losses": losses, "done": done}
     state |= {f"learner.{name}": tensor.detach() for name, tensor in learner.state().items()}
-    key = repr((session.key, settings, steps, steps_per_epoch, [(name, t.shape) for name, t in state.items()]))
+    key = repr((session.key, label, steps, steps_per_epoch, [(name, t.shape) for name, t in state.items()]))
 
     def save() -> None:
         if path:
             checkpoints.write(path, key, _pack(state))
 
     # All start from rank 0's state: nodes can see different versions of a file, and processors round differently.
-    body = team.broadcast((path and checkpoints.read(path, key)) or _pack(state))
-    for name, array in checkpoints.unpack(body).items():
-        state[name].copy_(torch.from_numpy(array))
+    stored = checkpoints.read(path, key) if path else b""
+    start = checkpoints.unpack(team.broadcast(stored or _pack(state)))
+    for name, tensor in state.items():
+        tensor.copy_(torch.from_numpy(start[name]))
     session.progress(int(done), steps)
     saved = time.monotonic()
     for step in range(int(done), steps):
@@ -98,7 +100,9 @@ def _check_result(history: np.ndarray, learner: Learner, steps: int) -> None:
     """A fit can also diverge without reaching infinity, or in its very last step."""
     losses, tenth = history[:, HISTORY.index("loss")], max(3, len(history) // 10)
     first, last = losses[0], np.median(losses[-tenth:])
-    if last > DIVERGED * max(first, 1.0):  # the labels are scaled so that an untrained network's loss is about 1
+    if last > DIVERGED_LOSS_RATIO * max(
+        first, 1.0
+    ):  # the labels are scaled so that an untrained network's loss is about 1
         raise _divergence(steps, f"its loss rose from {first:.3g} to {last:.3g}")
     if not all(tensor.isfinite().all() for tensor in learner.state().values()):
         raise _divergence(steps, "some of its weights are not finite")

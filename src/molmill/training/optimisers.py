@@ -1,4 +1,7 @@
-"""Optimiser steps on plain tensors, so that a learner's whole state is its own to checkpoint."""
+"""Optimiser steps on plain tensors, so that a learner's whole state is its own to checkpoint.
+
+This is the only module that uses a part of torch whose signature torch does not promise to keep: its functional AdamW.
+"""
 
 from collections.abc import Sequence
 
@@ -6,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.optim.adamw import adamw as torch_adamw
 
-from molmill.parallel.team import Team
+from molmill.training.team import Team
 
 MOMENTUM = 0.95
 _QUINTIC = 3.4445, -4.7750, 2.0315  # Newton-Schulz coefficients from Jordan et al.'s Muon (2024)
@@ -49,7 +52,7 @@ def adamw(
     weights: Sequence[Tensor], gradients: Sequence[Tensor], momenta: Sequence[Tensor], squares: Sequence[Tensor],
     step: int, rate: float, decay: float,
 ) -> None:  # fmt: skip
-    """Take the 0-based `step` in place."""
+    """Take AdamW's 0-based `step` in place. `momenta` and `squares` are its two moving averages of the gradients."""
     counters = [torch.full((), float(step), device=weight.device) for weight in weights]
     torch_adamw(
         [*weights], [gradient.contiguous() for gradient in gradients], [*momenta], [*squares], [], counters, fused=True,

@@ -10,11 +10,11 @@ seconds-between-status-checks: 2
 default-resources:
   mpi: srun # molmill calls srun itself
   tasks: 4 # the plugin refuses a single task
-  mem_mb_per_cpu: 4000
   runtime: 240 # minutes
   # slurm_account: chem
   # slurm_partition: compute
 
+# Each rule states its own mem_mb_per_cpu, which is changed here.
 set-resources:
   report: {tasks: 2}
   # train: {slurm_partition: gpu, gpu: 2, tasks: 2, tasks_per_gpu: 1}

@@ -2,15 +2,19 @@
 
 from dataclasses import dataclass
 
-from molmill.models.graph.network import Shape
+from molmill.models.graph.weights import Shape
 
 CUTOFF = 4.5  # Å
-REFERENCE = 70_000  # training atoms, at which the presets were tuned
-MUCH = 8 * REFERENCE  # from here on, the time goes further in one network than in two
+REFERENCE_ATOMS = 70_000  # in the training set on which the presets were tuned
+LARGE_DATA_ATOMS = 8 * REFERENCE_ATOMS  # from here on, the time goes further in one network than in two
+SMALL = Shape(rounds=3, scalars=64, hidden=96, channels=(48, 16))
+WIDE = Shape(rounds=4, scalars=128, hidden=192, channels=(64, 32))
 
 
 @dataclass(frozen=True)
 class Schedule:
+    """How many networks of which shape are trained, for how long and on how many atoms at a time."""
+
     shape: Shape
     members: int
     epochs: float
@@ -18,12 +22,17 @@ class Schedule:
 
 
 def schedule(effort: str, atoms: int) -> Schedule:
-    """More data gets fewer epochs and larger batches, so the time grows with about its square root."""
-    much, amount = atoms >= MUCH, atoms / REFERENCE
-    small, wide = Shape(3, 64, 96, (48, 16)), Shape(4, 128, 192, (64, 32))
+    """Choose for so many training atoms. More get fewer epochs and larger batches, which keeps the time down."""
+    is_large = atoms >= LARGE_DATA_ATOMS
     shape, members, epochs = {
-        "quick": (small, 1, 24),
-        "standard": (small, 1, 66) if much else (small, 2, 66),
-        "best": (wide, 2, 400) if much else (wide, 6, 66),
+        "quick": (SMALL, 1, 24),
+        "standard": (SMALL, 1, 66) if is_large else (SMALL, 2, 66),
+        "best": (WIDE, 2, 400) if is_large else (WIDE, 6, 66),
     }[effort]
-    return Schedule(shape, members, epochs * min(2, amount**-0.6), round(min(8000, max(250, 1000 * amount**0.3))))
+    amount = atoms / REFERENCE_ATOMS
+    return Schedule(
+        shape=shape,
+        members=members,
+        epochs=epochs * min(2, amount**-0.6),
+        batch_atoms=round(min(8000, max(250, 1000 * amount**0.3))),
+    )

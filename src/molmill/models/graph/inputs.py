@@ -18,28 +18,52 @@ STATES = 6  # numbers that tell an atom its structure's charge and spin
 
 @dataclass(frozen=True)
 class Graph:
+    """A batch of structures as tensors on one device."""
+
     pairs: Pairs
     numbers: Tensor  # (atoms,) int64
     states: Tensor  # (atoms, STATES)
     places: Tensor  # (atoms, 3) in Å, about the centre of nuclear charge
     owners: Tensor  # (atoms,) int64
-    charges: Tensor  # (structures,)
+    charges: Tensor  # (structures,) in e
+    sizes: Tensor  # (structures, 1) the number of atoms, as float32
 
     @classmethod
     def of(cls, structures: Structures, cutoff: float, strength: float, device: torch.device) -> "Graph":
-        """`strength` scales every message."""
+        """Find the pairs within `cutoff` Å. `strength` scales every message."""
 
         def tensor(values: np.ndarray) -> Tensor:
             return torch.from_numpy(values.astype("f4" if values.dtype.kind == "f" else "i8", copy=False)).to(device)
 
-        near, owners, states = find_neighbours(structures, cutoff), structures.owners, structures.electronic_states
-        count = len(near.atoms)
-        geometry = np.empty(count, np.int64), np.empty((count, 3), np.float32), np.empty((count, 8), np.float32)
-        _describe_pairs(near.vectors, np.log1p(near.distances), cutoff, strength, *geometry)
+        near = find_neighbours(structures, cutoff)
+        knots = np.empty(len(near.atoms), np.int64)
+        weights = np.empty((len(near.atoms), 3), np.float32)
+        harmonics = np.empty((len(near.atoms), 8), np.float32)
+        _describe_pairs(near.vectors, np.log1p(near.distances), cutoff, strength, knots, weights, harmonics)
+        pairs = Pairs(
+            offsets=tensor(near.offsets),
+            others=tensor(near.atoms),
+            knots=tensor(knots),
+            weights=tensor(weights),
+            harmonics=tensor(harmonics),
+        )
+
         # As a share for each atom, which is size-consistent, and as a whole, which a small molecule's orbitals feel.
-        states = np.hstack([10 * states / structures.sizes[:, None], np.tanh(states / 2)])
-        atoms = structures.numbers, states[owners], structures.centred_positions, owners, structures.charges
-        return cls(Pairs(*map(tensor, (near.offsets, near.atoms, *geometry))), *map(tensor, atoms))
+        owners, sizes, states = structures.owners, structures.sizes[:, None], structures.electronic_states
+        states = np.hstack([10 * states / sizes, np.tanh(states / 2)])
+        return cls(
+            pairs=pairs,
+            numbers=tensor(structures.numbers),
+            states=tensor(states[owners]),
+            places=tensor(structures.centred_positions),
+            owners=tensor(owners),
+            charges=tensor(structures.charges),
+            sizes=tensor(sizes.astype(float)),
+        )
+
+    def for_atoms(self, values: Tensor) -> Tensor:
+        """Give each atom its structure's row of (structures, ...) values."""
+        return values.index_select(0, self.owners)
 
     def total(self, values: Tensor) -> Tensor:
         """Sum (atoms, ...) values over each structure."""

@@ -37,6 +37,7 @@ class Pairs:
 
     @cached_property
     def arrays(self) -> tuple[np.ndarray, ...]:
+        """Its tensors as numpy arrays, in the order in which the kernels take them."""
         return tuple(getattr(self, field.name).numpy() for field in fields(self))
 
 
@@ -52,13 +53,15 @@ def exchange(pairs: Pairs, table: Tensor, signals: Tensor, features: Tensor) -> 
 
 
 def plain(pairs: Pairs, table: Tensor, signals: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
+    """Do as `exchange` does in plain torch, on any device. This is the reference for the kernels."""
     centres = torch.repeat_interleave(pairs.offsets.diff(), output_size=len(pairs.others))
     rows = pairs.knots[:, None] + torch.arange(3, device=table.device)
     basis = table.new_zeros(len(rows), len(table)).scatter_(1, rows, pairs.weights.to(table.dtype))
-    w = (basis @ table.flatten(1)).unflatten(1, table.shape[1:]).unbind(1)
+    w = (basis @ table.flatten(1)).unflatten(1, table.shape[1:]).unbind(1)  # five (pairs, channels) filters
     first = _first_harmonic(features.shape[1])
     harmonics = pairs.harmonics[:, first : first + features.shape[1], None]
-    theirs, (_, key, value) = features[pairs.others], signals[pairs.others].unbind(1)
+    theirs = features[pairs.others]
+    _, key, value = signals[pairs.others].unbind(1)
     z = signals[centres, 0] + key + w[0] + w[1] * (theirs * harmonics).sum(1) + (features[centres] * theirs).sum(1)
     gate = 1 + z * torch.rsqrt(1 + z * z)
     carried = (gate * w[3] * value)[:, None] * harmonics + (gate * w[4])[:, None] * theirs

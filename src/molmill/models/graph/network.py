@@ -1,12 +1,24 @@
-"""The network itself: its weights, and the pass from a graph to scaled values.
+"""The graph network, from a graph of atoms to scaled values.
 
-Each atom has scalars, and channels of vectors (degree 1) and of traceless tensors (degree 2). A round passes messages
-(see `messages`), contracts each degree with itself to invariants, updates everything from those, and lets every atom
-see its structure's mean. Only invariants reach a value, so nothing depends on orientation or atom order.
+    element, charge and spin
+              |
+          Embedding                     scalars        (atoms, scalars)
+              |                         equivariants   (atoms, 3, channels) and (atoms, 5, channels), zero at first
+      +-> Interaction  <-- pairs        messages from the neighbours, and their invariants
+      |       |
+    rounds  Update                      a change of the scalars, and gates for the equivariants
+      |       |
+      +--- Context                      every atom sees its structure's mean change
+              |
+            Head                        features       (atoms, scalars)
+              |
+           Readout                      each target's value, and the error to expect of it
+
+An atom's equivariant features are vectors (degree 1) and traceless tensors (degree 2), which turn with the structure.
+Only their invariants reach a value, so nothing depends on orientation or on the order of the atoms.
 """
 
-from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
@@ -15,121 +27,161 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from molmill.elements import SYMBOLS
-from molmill.models.graph.inputs import KNOTS, STATES, Graph
+from molmill.models.graph.inputs import KNOTS, Graph
+from molmill.models.graph.layers import Linear
 from molmill.models.graph.messages import FILTERS, exchange
-from molmill.units import DEBYE_PER_E_ANGSTROM
-
-Weights = Mapping[str, Tensor]
-# The stacks, by round, that Muon trains. In this order, two ranks that take turns get equal work.
-MATRICES = ("hidden", "update", "mix0", "signal", "context", "head", "mix1")
-SUMMED = 0.25  # scales an atom's term in a sum, and its charge in e
+from molmill.models.graph.readout import Outputs, Readout
+from molmill.models.graph.weights import Weights
 
 
 @dataclass(frozen=True)
-class Shape:
-    rounds: int
-    scalars: int
-    hidden: int
-    channels: tuple[int, int]  # of each degree; multiples of lanes.SINGLES
+class Embedding:
+    """Gives each atom its first scalars."""
+
+    element: Tensor  # (elements, scalars)
+    state: Tensor  # (STATES, scalars), for the structure's charge and spin
+
+    def __call__(self, graph: Graph) -> Tensor:
+        """Return the (atoms, scalars) features."""
+        return torch.addmm(functional.embedding(graph.numbers, self.element), graph.states, self.state)
 
 
-class Outputs(NamedTuple):
-    values: list[Tensor]  # for each target, (structures,) or (atoms,), less its baseline and in units of its scale
-    hardness: list[Tensor]  # the logarithm of the error that the network expects of each
-    features: Tensor  # (atoms, scalars), which the values are linear in
-    shares: Tensor  # (atoms, targets): how much of its structure's value each atom decides
+class Messages(NamedTuple):
+    """What the atoms hold after an interaction. Each list has a tensor for each degree."""
+
+    invariants: Tensor  # (atoms, scalars + 2 channels)
+    equivariants: list[Tensor]  # (atoms, 2 degree + 1, channels), with the neighbours' messages added
+    mixed: list[Tensor]  # the same with their channels mixed, which the update's gates let in
 
 
-def initial_weights(shape: Shape, targets: int, seed: int) -> dict[str, Tensor]:
-    random, rounds, scalars = torch.Generator().manual_seed(seed % 2**64), shape.rounds, shape.scalars
-    channels = sum(shape.channels)
+@dataclass(frozen=True)
+class Interaction:
+    """Passes messages between neighbours, as `messages` describes, and contracts each degree with itself."""
 
-    def normal(gain: float, *size: int) -> Tensor:
-        return torch.randn(size, generator=random) * gain
+    signals: Linear  # from the scalars to a query, a key and a value for each channel
+    filters: Tensor  # (KNOTS, FILTERS channels), the radial filters' splines
+    left_mixes: Sequence[Tensor]  # (channels, channels) for each degree
+    right_mixes: Sequence[Tensor]
 
-    def matrices(gain: float, count: int, rows: int, columns: int) -> Tensor:
-        return normal(gain / rows**0.5, count, rows, columns)
+    def __call__(self, graph: Graph, scalars: Tensor, equivariants: Sequence[Tensor]) -> Messages:
+        """Take each atom's (atoms, scalars) and, for each degree, (atoms, 2 degree + 1, channels) features."""
+        widths = [features.shape[2] for features in equivariants]
+        normalised = _normalised(scalars)
+        signals = self.signals(normalised).split([3 * width for width in widths], 1)
+        splines = (_smoothing(scalars.device) @ self.filters).split([FILTERS * width for width in widths], 1)
 
-    weights = {
-        "element": normal(1, len(SYMBOLS), scalars),
-        "state": torch.zeros(STATES, scalars),
-        "signal": matrices(0.7, rounds, scalars, 3 * channels),
-        "filter": normal(0.65, rounds, KNOTS, FILTERS * channels),
-        **{f"mix{degree}": matrices(1, 2 * rounds, count, count) for degree, count in enumerate(shape.channels)},
-        "hidden": matrices(1, rounds, scalars + 2 * channels, shape.hidden),
-        "update": matrices(0.05, rounds, shape.hidden, scalars + channels),
-        "context": matrices(0.1, rounds - 1, scalars, scalars),
-        "head": matrices(1, 1, scalars, scalars),
-        "output": matrices(0.1, 1, scalars, 2 * targets),
-        "hardness": torch.zeros(1, scalars, targets),
-        "dipole": torch.zeros(shape.channels[0], targets),
-    }
-    biased = "signal", "hidden", "update", "head", "output", "hardness"
-    return weights | {f"{name}_bias": torch.zeros_like(weights[name][:, 0]) for name in biased}
-
-
-def propagate(weights: Weights, graph: Graph, bf16: bool = False) -> tuple[Tensor, Tensor]:
-    """Return each atom's final features, and its (atoms, 3, channels) vectors."""
-    stacks = {name: stack.unbind() for name, stack in weights.items() if name not in ("element", "state", "dipole")}
-    widths, count = [len(stacks[f"mix{degree}"][0]) for degree in range(2)], len(graph.numbers)
-
-    def layer(name: str, index: int, inputs: Tensor) -> Tensor:
-        with torch.autocast(inputs.device.type, torch.bfloat16) if bf16 and name != "head" else nullcontext():
-            return torch.addmm(stacks[f"{name}_bias"][index], inputs, stacks[name][index]).float()
-
-    scalars = torch.addmm(functional.embedding(graph.numbers, weights["element"]), graph.states, weights["state"])
-    features = [scalars.new_zeros(count, 2 * degree + 3, width) for degree, width in enumerate(widths)]
-    sizes = graph.total(scalars.new_ones(count, 1))
-    for index, filters in enumerate(stacks["filter"]):
-        parts, mixed = [_normalised(scalars)], []
-        signals = layer("signal", index, parts[0]).split([3 * width for width in widths], 1)
-        tables = (_smoothing(filters.device) @ filters).split([FILTERS * width for width in widths], 1)
-        for degree, width in enumerate(widths):
-            table, signal = tables[degree].reshape(KNOTS, FILTERS, width), signals[degree].reshape(count, 3, width)
-            received, features[degree] = exchange(graph.pairs, table, signal, features[degree])
-            left, right = (features[degree] @ mix for mix in stacks[f"mix{degree}"][2 * index : 2 * index + 2])
-            parts += [received, (left * right).sum(1)]
+        invariants, updated, mixed = [normalised], [], []
+        for place, width in enumerate(widths):
+            table = splines[place].reshape(KNOTS, FILTERS, width)
+            signal = signals[place].reshape(len(scalars), 3, width)
+            received, features = exchange(graph.pairs, table, signal, equivariants[place])
+            left = features @ self.left_mixes[place]
+            right = features @ self.right_mixes[place]
+            invariants += [received, (left * right).sum(1)]
+            updated.append(features)
             mixed.append(left)
-        update = layer("update", index, functional.silu(layer("hidden", index, torch.cat(parts, 1))))
-        change, *gates = update.split([scalars.shape[1], *widths], 1)
-        scalars = scalars + change
-        if index < len(stacks["context"]):
-            features = [old.addcmul(new, gate[:, None]) for old, new, gate in zip(features, mixed, gates, strict=True)]
-            scalars = scalars + (graph.total(change) / sizes @ stacks["context"][index]).index_select(0, graph.owners)
-    return functional.silu(layer("head", 0, _normalised(scalars))), mixed[0] * (1 + gates[0][:, None])
+        return Messages(torch.cat(invariants, 1), updated, mixed)
 
 
-def evaluate(weights: Weights, graph: Graph, readouts: Sequence[str], scales: Tensor, bf16: bool = False) -> Outputs:
-    """A charge's values add up to zero, as its baseline adds up to the total."""
-    features, vectors = propagate(weights, graph, bf16)
-    terms, logits = torch.addmm(weights["output_bias"][0], features, weights["output"][0]).chunk(2, 1)
-    hardness = torch.addmm(weights["hardness_bias"][0], features.detach(), weights["hardness"][0])
-    weighed = torch.tensor([kind in ("intensive", "charge", "dipole") for kind in readouts], device=terms.device)
-    shares = (logits.clamp(-30, 30) * weighed).exp()
-    shares = shares / graph.total(shares).index_select(0, graph.owners)
-    sums = graph.total(terms)
-    pooled = {"extensive": (SUMMED * sums).unbind(1), "intensive": graph.total(shares * terms).unbind(1)}
-    if set(readouts) - set(pooled):
-        neutral = terms - shares * sums.index_select(0, graph.owners)
-        pooled |= {"atom": terms.unbind(1), "charge": neutral.unbind(1)}
-    values = []
-    for index, kind in enumerate(readouts):
-        if kind == "dipole":
-            charges = SUMMED * neutral[:, index] + shares[:, index] * graph.charges[graph.owners]
-            moment = graph.total(charges[:, None] * graph.places + SUMMED * vectors @ weights["dipole"][:, index])
-            values.append(DEBYE_PER_E_ANGSTROM / scales[index] * (moment.square().sum(1) + 1e-12).sqrt())
-        elif kind == "extent":
-            values.append(SUMMED * graph.total(terms[:, index] * graph.places.square().sum(1) + logits[:, index]))
-        else:
-            values.append(pooled[kind][index])
-    by_row = graph.total(shares.detach() * hardness).unbind(1), hardness.unbind(1)
-    return Outputs(values, [by_row[kind in ("atom", "charge")][i] for i, kind in enumerate(readouts)], features, shares)
+@dataclass(frozen=True)
+class Update:
+    """A perceptron with one hidden layer, on each atom's invariants."""
+
+    hidden: Linear
+    output: Linear
+
+    def __call__(self, messages: Messages) -> tuple[Tensor, list[Tensor]]:
+        """Return the (atoms, scalars) change, and the (atoms, channels) gates of each degree."""
+        outputs = self.output(functional.silu(self.hidden(messages.invariants)))
+        widths = [features.shape[2] for features in messages.mixed]
+        change, *gates = outputs.split([outputs.shape[1] - sum(widths), *widths], 1)
+        return change, gates
+
+
+@dataclass(frozen=True)
+class Context:
+    """Lets every atom see its structure's mean change, which reaches further than any cutoff."""
+
+    weight: Tensor  # (scalars, scalars)
+
+    def __call__(self, graph: Graph, change: Tensor) -> Tensor:
+        """Return the (atoms, scalars) term to add to the scalars."""
+        return graph.for_atoms(graph.total(change) / graph.sizes @ self.weight)
+
+
+@dataclass(frozen=True)
+class Round:
+    """One round of message passing. The last has no context, as the readout pools the atoms next."""
+
+    interaction: Interaction
+    update: Update
+    context: Context | None
+
+
+@dataclass(frozen=True)
+class Network:
+    """The blocks of the figure above."""
+
+    embedding: Embedding
+    rounds: Sequence[Round]
+    head: Linear
+    readout: Readout
+
+    def __call__(self, graph: Graph, readouts: Sequence[str], scales: Tensor) -> Outputs:
+        """Evaluate the network. `readouts` say how each output is pooled, and `scales` are the targets' sizes."""
+        scalars = self.embedding(graph)
+        mixes = self.rounds[0].interaction.left_mixes
+        equivariants = [
+            scalars.new_zeros(len(scalars), 2 * degree + 1, len(mix)) for degree, mix in enumerate(mixes, 1)
+        ]
+
+        for step in self.rounds:
+            messages = step.interaction(graph, scalars, equivariants)
+            change, gates = step.update(messages)
+            scalars = scalars + change
+            if step.context:
+                parts = zip(messages.equivariants, messages.mixed, gates, strict=True)
+                equivariants = [features.addcmul(mixed, gate[:, None]) for features, mixed, gate in parts]
+                scalars = scalars + step.context(graph, change)
+
+        features = functional.silu(self.head(_normalised(scalars)))
+        vectors = messages.mixed[0] * (1 + gates[0][:, None])
+        return self.readout(graph, features, vectors, readouts, scales)
+
+    @classmethod
+    def of(cls, weights: Weights, bf16: bool = False) -> "Network":
+        """Cut stacked weights into blocks, through which gradients flow back. `bf16` is for the rounds' layers."""
+
+        def layers(name: str, in_bf16: bool) -> list[Linear]:
+            pairs = zip(weights[name].unbind(), weights[f"{name}_bias"].unbind(), strict=True)
+            return [Linear(weight, bias, in_bf16) for weight, bias in pairs]
+
+        signals, hiddens, updates = layers("signal", bf16), layers("hidden", bf16), layers("update", bf16)
+        mixes = weights["mix0"].unbind(), weights["mix1"].unbind()
+        contexts = [*(Context(weight) for weight in weights["context"].unbind()), None]
+        rounds = [
+            Round(
+                interaction=Interaction(
+                    signals[index],
+                    filters,
+                    left_mixes=[mix[2 * index] for mix in mixes],
+                    right_mixes=[mix[2 * index + 1] for mix in mixes],
+                ),
+                update=Update(hiddens[index], updates[index]),
+                context=contexts[index],
+            )
+            for index, filters in enumerate(weights["filter"].unbind())
+        ]
+        readout = Readout(
+            terms=layers("output", False)[0], log_expected_error=layers("hardness", False)[0], dipoles=weights["dipole"]
+        )
+        return cls(Embedding(weights["element"], weights["state"]), rounds, layers("head", False)[0], readout)
 
 
 @cache
 @torch.inference_mode(False)  # or a fit could not use what a prediction had cached
 def _smoothing(device: torch.device) -> Tensor:
+    """A (KNOTS, KNOTS) Gaussian blur, so that a step of the optimiser changes a filter smoothly."""
     knots = torch.arange(KNOTS, device=device)
     return functional.normalize(torch.exp(-0.5 * (knots[:, None] - knots) ** 2))
 

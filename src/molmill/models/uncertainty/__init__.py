@@ -1,0 +1,1 @@
+"""How far to trust a prediction: calibrated intervals, and flags for structures unlike the training set."""

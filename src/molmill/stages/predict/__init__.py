@@ -1,0 +1,80 @@
+"""Predict: the root cuts the input into frames, and every rank parses and predicts its share into one part."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from molmill.errors import MolmillError
+from molmill.formats.records import Numbered
+from molmill.formats.table import KNOWN
+from molmill.inputs.frames import frames, in_batches, shard_atoms
+from molmill.models.description import Description
+from molmill.models.kinds import is_network
+from molmill.models.model import compile_kernels, load_model
+from molmill.runtime.context import Context, Task
+from molmill.runtime.facts import PredictFacts
+from molmill.runtime.settings import PredictSettings
+from molmill.stages.ingest import frames_key
+from molmill.stages.predict.output import check_predicted, write_batch
+from molmill.storage.receipts import Receipt, checksum
+from molmill.storage.shards import join_tables, part
+from molmill.storage.typed_json import as_json
+
+FOLDER, JOINED = "predictions", "joined"
+
+
+def run(context: Context) -> PredictFacts:
+    """Write a part for each shard of the input into predictions/ and, if one file is wanted, join them."""
+    settings = context.settings(PredictSettings)
+    source, options, suffix = Path(settings.path), settings.reading, settings.suffix or ".parquet"
+    model = load_model(settings.model)
+    if checksum(Path(settings.model)) != settings.model_checksum:
+        raise MolmillError(f"{settings.model} changed just now; run the same command again")
+    prepare_ranks(context, model.description)
+
+    def tasks() -> Iterator[Task]:
+        batches = in_batches(frames(source, options), lambda index: shard_atoms(index, settings.shard_atoms))
+        for index, batch in enumerate(batches):
+            key = frames_key(batch), as_json(options), settings.model_checksum
+            yield context.task(part(FOLDER, index, suffix[1:]), key, payload=(index, batch))
+
+    def work(payload: tuple[int, list[Numbered]], path: Path) -> PredictFacts:
+        index, batch = payload
+        return write_batch(model, batch, options, suffix, path, header=index == 0)
+
+    parts = context.run_tasks("shards", tasks(), work, unit="shards")
+    if not parts:
+        raise MolmillError(f"{source}: no structures there; {KNOWN}")
+    context.remove_others(FOLDER, "part-*", keep=[receipt.path for receipt in parts])
+    facts = _total([receipt.read_facts(PredictFacts) for receipt in parts])
+    check_predicted(facts, source)
+    if settings.suffix:
+        task = context.task(JOINED, [receipt.checksum for receipt in parts])
+        context.run_on_root("joined", task, lambda path: _join(parts, suffix, path))
+    return facts
+
+
+def prepare_ranks(context: Context, description: Description) -> None:
+    """Give each rank its GPU if this model can use one, and compile the kernels that it predicts with."""
+    if is_network(description.kind):
+        from molmill.training.team import Team, device_of  # which imports torch
+
+        Team(device=device_of(context.ranks.local_rank)).claim_device()
+    context.compile_kernels(lambda: compile_kernels(description))
+
+
+def _total(parts: Sequence[PredictFacts]) -> PredictFacts:
+    return PredictFacts(
+        predicted=sum(own.predicted for own in parts),
+        flagged=sum(own.flagged for own in parts),
+        rejected=sum(own.rejected for own in parts),
+        first_cause=next((own.first_cause for own in parts if own.first_cause), None),
+        without_intervals=sorted({name for own in parts for name in own.without_intervals}),
+    )
+
+
+def _join(parts: Sequence[Receipt], suffix: str, path: Path) -> None:
+    if suffix == ".parquet":
+        join_tables(path, (receipt.read() for receipt in parts))
+        return
+    with path.open("wb") as file:
+        file.writelines(receipt.read() for receipt in parts)

@@ -1,0 +1,145 @@
+"""What `predict` writes for one batch of records: rows of a table, or structures with their predicted fields."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from molmill.chemistry.building import FORCE_FIELD, REMOVED
+from molmill.chemistry.geometries import INPUT
+from molmill.elements import SYMBOLS
+from molmill.errors import MolmillError
+from molmill.formats.options import ReadOptions
+from molmill.formats.records import Numbered, placeholders
+from molmill.formats.spreadsheets import write_csv
+from molmill.formats.table import WRITERS
+from molmill.inputs.own_output import PREDICTED_BY
+from molmill.inputs.reading import parse_frames
+from molmill.models.model import Assessment, Model
+from molmill.record import READ_FROM
+from molmill.runtime.facts import PredictFacts
+from molmill.storage.shards import write_table
+from molmill.structures import Structures
+from molmill.targets import Target
+
+_OWN_COLUMNS = ("structure", "name", "atom", "element", "geometry", REMOVED, "flag", "rejected")
+
+
+class _Column(NamedTuple):
+    values: np.ndarray
+    is_missing: np.ndarray
+
+
+def write_batch(
+    model: Model, batch: list[Numbered], options: ReadOptions, suffix: str, path: Path, header: bool = True
+) -> PredictFacts:
+    """Predict a batch of frames, and write it in the format of `suffix`. Every record keeps its place."""
+    structures, unreadable = parse_frames(batch, options)
+    prepared, causes = model.prepare(structures)
+    assessed = model.assess_prepared(prepared)
+
+    everything = _with_predictions(model, assessed)
+    if causes or unreadable:
+        refused = _with_inputs_renamed(model, structures[list(causes)])
+        refused = replace(refused, tags=refused.tags | {"rejected": np.array(list(causes.values()), object)})
+        everything = Structures.concatenate([everything, refused, placeholders(unreadable)])
+        everything = everything[np.argsort(everything.ids)]
+    _write(model, everything, suffix, path, header)
+
+    rejections = [cause for cause in everything.tags["rejected"] if cause]
+    return PredictFacts(
+        predicted=len(prepared),
+        flagged=int(np.count_nonzero(assessed.flags != "")),
+        rejected=len(rejections),
+        first_cause=rejections[0] if rejections else None,
+        without_intervals=[name for name in model.targets if np.isnan(assessed.upper[name]).any()],
+    )
+
+
+def check_predicted(facts: PredictFacts, source: Path) -> None:
+    """Raise if there were only rejections. That is a failure, which must not replace an earlier output."""
+    if not facts.predicted:
+        raise MolmillError(f"no structure of {source} could be predicted. The first: {facts.first_cause}")
+
+
+def _write(model: Model, structures: Structures, suffix: str, path: Path, header: bool) -> None:
+    if suffix in WRITERS:
+        structures.tags[PREDICTED_BY] = np.full(len(structures), "molmill", object)
+        charges = _unclashed(model.charges[0]) if model.charges else None
+        path.write_text(WRITERS[suffix](structures, charges), encoding="utf-8")
+        return
+    columns = _table(model, structures)
+    if suffix == ".csv":
+        cells = [np.ma.array(column.values, mask=column.is_missing).tolist() for column in columns.values()]
+        write_csv(path, list(columns) if header else [], zip(*cells, strict=True))
+    else:
+        write_table(path, columns, {"predictions": model.targets, "units": model.units})
+
+
+def _unclashed(column: str) -> str:
+    return f"{column}_predicted" if column in _OWN_COLUMNS else column
+
+
+def _column_names(target: Target) -> list[str]:
+    return [_unclashed(column) for column in target.output_columns]
+
+
+def _with_inputs_renamed(model: Model, structures: Structures) -> Structures:
+    """Rename the input's own fields and tags where a prediction's would replace them, or be taken for one."""
+    ours = {"flag", "rejected", *(name for target in model.description.targets for name in _column_names(target))}
+
+    def renamed(columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        return {f"{name}_input" if name in ours else name: values for name, values in columns.items()}
+
+    return replace(
+        structures,
+        fields=renamed(structures.fields),
+        atom_fields=renamed(structures.atom_fields),
+        tags=renamed(structures.tags),
+    )
+
+
+def _with_predictions(model: Model, assessed: Assessment) -> Structures:
+    """The structures in the geometry that was predicted on, with the predictions as fields."""
+    structures = _with_inputs_renamed(model, assessed.structures)
+    structures.tags.update(flag=assessed.flags, rejected=np.full(len(structures), "", object))
+    for target in model.description.targets:
+        values = assessed.values[target.name], assessed.lower[target.name], assessed.upper[target.name]
+        target.fields_of(structures).update(zip(_column_names(target), values, strict=True))
+        if target.unit is not None:
+            structures.tags[f"{target.name}_unit"] = np.full(len(structures), target.unit, object)
+    return structures
+
+
+def _table(model: Model, structures: Structures) -> dict[str, _Column]:
+    """A row for each structure or, if a target has values for atoms, for each atom of a predicted structure."""
+    is_rejected = structures.tags["rejected"] != ""
+    row_counts = np.where(is_rejected, 1, structures.sizes) if model.atom_targets else np.ones(len(structures), int)
+    owners = np.repeat(np.arange(len(structures)), row_counts)
+    atoms = np.arange(len(owners)) - np.repeat(np.cumsum(row_counts) - row_counts, row_counts)
+    left_out = is_rejected[owners]
+
+    def of_atoms(values: np.ndarray) -> np.ndarray:
+        """A rejected structure may have no atoms, so its row takes a blank that is appended for it."""
+        return np.append(values, values.dtype.type())[np.where(left_out, -1, structures.offsets[owners] + atoms)]
+
+    def text(values: np.ndarray) -> _Column:
+        return _Column(values[owners], is_missing=(values == "")[owners])
+
+    names = np.where(is_rejected & (structures.names == ""), structures.tags[READ_FROM], structures.names)
+    columns = {"structure": _Column(structures.ids[owners], np.zeros(len(owners), bool)), "name": text(names)}
+    if model.atom_targets:
+        columns["atom"] = _Column(atoms.astype(np.int32), left_out)
+        columns["element"] = _Column(np.array(SYMBOLS, object)[of_atoms(structures.numbers)], left_out)
+    for target in model.description.targets:
+        for name in _column_names(target):
+            predicted = target.fields_of(structures)[name]
+            values = of_atoms(predicted) if target.per_atom else predicted[owners]
+            columns[name] = _Column(values, left_out | np.isnan(values))
+        if target.unit is not None:
+            columns[f"{target.name}_unit"] = text(structures.tags[f"{target.name}_unit"])
+    if model.geometry != INPUT:
+        for column, tag in ("geometry", FORCE_FIELD), (REMOVED, REMOVED):
+            columns[column] = text(np.where(is_rejected, "", structures.tags.get(tag, np.array("", object))))
+    return columns | {"flag": text(structures.tags["flag"]), "rejected": text(structures.tags["rejected"])}
