@@ -13,6 +13,7 @@ import psutil
 import yaml
 
 from molmill.cli.running import StudyRun, execute
+from molmill.parallel.wishes import Wishes
 from molmill.runtime.folder import STOP_SIGNALS
 from molmill.study import load_study
 
@@ -70,7 +71,7 @@ def run_here(study, out, *settings):
     """Run a study's jobs in this process, which spares the start of Snakemake and of each job."""
     handlers = {number: signal.getsignal(number) for number in STOP_SIGNALS}
     try:
-        execute(_WithoutRanks(load_study(str(study), settings), out, None, [], False))
+        execute(_WithoutRanks(load_study(str(study), settings), out, Wishes(), [], False))
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)

@@ -9,6 +9,7 @@ SOURCE = ROOT / "src/molmill"
 # A package imports only from the lines above its own.
 LAYERS = [
     "errors elements kernels lanes decisions rejections display",
+    "gpus",
     "record sections",
     "units",
     "structures",

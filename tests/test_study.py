@@ -6,6 +6,7 @@ from runs import SAMPLE, write_study
 
 from molmill import MolmillError
 from molmill.cli.running import StudyRun
+from molmill.parallel.wishes import Wishes
 from molmill.planning.planner import make_plan
 from molmill.study import BUNDLED, load_study
 
@@ -46,7 +47,7 @@ NOWHERE = Path("no-such-results")
 def test_a_fault_is_one_message_before_any_job(tmp_path, setting, message):
     path = write_study(tmp_path, {"data": {"path": str(SAMPLE)}, "models": {"m": FOREST}})
     with pytest.raises(MolmillError, match=re.escape(message)):
-        StudyRun(load_study(str(path), [setting]), tmp_path / "out", None, [], False).plan()
+        StudyRun(load_study(str(path), [setting]), tmp_path / "out", Wishes(), [], False).plan()
 
 
 def test_a_key_given_twice_is_refused(tmp_path):

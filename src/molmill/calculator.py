@@ -19,12 +19,13 @@ class Calculator(calculator.Calculator):
     """The energy, the charges, and the dipole of those charges, as far as a model has them. It has no forces.
 
     `energy` and `charges` name the targets, where the model's own names do not tell. `results` also holds every other
-    target, and `flag`. A structure that is unlike the training set raises a warning.
+    target, and `flag`. A structure that is unlike the training set raises a warning. A model that is given as a path
+    predicts on the CPU, which is the faster for one small structure.
     """
 
     def __init__(self, model: Model | str | os.PathLike[str], energy: str | None = None, charges: str | None = None):
         super().__init__()
-        self.model = model = model if isinstance(model, Model) else load_model(model)
+        self.model = model = model if isinstance(model, Model) else load_model(model, device="cpu")
         whole = [name for name in model.targets if name not in model.atom_targets]
         for name, choices in (energy, whole), (charges, model.atom_targets):
             if name and name not in choices:

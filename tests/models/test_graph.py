@@ -13,12 +13,10 @@ from molmill.errors import InterruptionError
 from molmill.models import graph
 from molmill.models.graph import messages
 from molmill.models.graph.inputs import KNOTS, Graph
-from molmill.models.graph.network import Network
 from molmill.models.graph.predictor import Ensemble
 from molmill.models.interface import Fit
 from molmill.training.examples import InMemory
 from molmill.training.loop import Session
-from molmill.training.team import Team
 
 pytestmark = pytest.mark.xdist_group("graph")
 TARGETS = ["U0", "homo", "mu", "r2", "mulliken"]
@@ -40,7 +38,7 @@ def network(sample):
 @pytest.mark.parametrize("components", [3, 5])
 def test_the_kernels_give_the_values_and_gradients_of_plain_torch(sample, components):
     structures = Structures.concatenate([sample[:3], Structures.from_ase([bulk("Si"), molecule("H")])])
-    pairs, atoms = Graph.of(structures, 4.5, 1.0, torch.device("cpu")).pairs, len(structures.numbers)
+    pairs, atoms = Graph.of(structures, 4.5, 1.0).pairs, len(structures.numbers)
     torch.manual_seed(0)
     shapes = (KNOTS, messages.FILTERS, 16), (atoms, 3, 16), (atoms, components, 16)
     inputs, results = [torch.randn(shape, requires_grad=True) for shape in shapes], []
@@ -49,19 +47,6 @@ def test_the_kernels_give_the_values_and_gradients_of_plain_torch(sample, compon
         outputs = function(pairs, *inputs)
         results.append([*outputs, *torch.autograd.grad(outputs, inputs, weights)])
     torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
-
-
-def test_the_arithmetic_of_a_gpu_trains_as_well(sample, monkeypatch):
-    """Plain torch for the messages, and bf16 for the layers and for Muon."""
-    member, data, errors = graph_member(sample[:32], TARGETS, 10), InMemory(sample[:32]), []
-    for bf16 in False, True:
-        monkeypatch.setattr(Team, "fast_bf16", bf16)
-        if bf16:
-            monkeypatch.setattr("molmill.models.graph.network.exchange", messages.plain)
-            monkeypatch.setattr(Network, "of", lambda weights, bf16, of=Network.of: of(weights, bf16=True))
-        errors.append(member.train(data, Session())["history"][:, 2])
-    assert errors[0][-1] < 0.9 * errors[0][0] and (errors[0] != errors[1]).any()
-    np.testing.assert_allclose(*errors, rtol=0.1)
 
 
 def test_it_finds_how_each_target_is_made_up_and_beats_its_baseline(network, sample):

@@ -123,7 +123,9 @@ def graph_member(structures, targets, steps):
     targets = [replace(target, is_charge=target.per_atom) for target in decided(structures, targets)]
     description = Description("graph", targets, np.unique(structures.numbers).tolist())
     shape = Shape(rounds=2, scalars=32, hidden=32, channels=(16, 16))
-    return Member(0, description, {}, shape, cutoff=4.0, batch=16, batch_atoms=300, epochs=1, steps=steps, seed=0)
+    return Member(
+        0, description, {}, shape, cutoff=4.0, batch=16, batch_atoms=300, largest=30, epochs=1, steps=steps, seed=0
+    )
 
 
 def graph_gradients(team):

@@ -10,6 +10,6 @@ def test_adamw_takes_the_steps_of_torchs_optimiser():
     optimiser = torch.optim.AdamW([theirs], lr=0.1, betas=(0.9, 0.99), weight_decay=0.2)
     for step in range(4):
         theirs.grad = torch.randn(5, 3)
-        adamw([ours], [theirs.grad], [momentum], [square], step, rate=0.1, decay=0.2)
+        adamw([ours], [theirs.grad], [momentum], [square], torch.tensor(1.0 * step), torch.tensor(0.1), decay=0.2)
         optimiser.step()
     torch.testing.assert_close(ours, theirs.detach())

@@ -14,6 +14,7 @@ import molmill
 from molmill import MolmillError
 from molmill.cli.main import main
 from molmill.cli.running import StudyRun
+from molmill.parallel.wishes import Wishes
 from molmill.study import build_study
 
 SMILES = ["C", "CC", "CCO", "CC=O", "CCN", "C1CC1"]
@@ -55,11 +56,11 @@ def test_init_finds_the_labels_and_writes_a_study_whose_targets_exist(command, t
     study = yaml.safe_load((tmp_path / "studies/a.yaml").read_text())
     assert study["data"] == {"path": "../my: mols.sdf", "labels": "../my: mols.sdf.csv", "join": "name"}
     assert study["models"]["graph"] == {"kind": "graph", "targets": ["homo", "lumo"], "effort": "standard"}
-    plan = StudyRun(build_study(study, "a", tmp_path / "studies"), tmp_path / "out", None, [], False).plan()
+    plan = StudyRun(build_study(study, "a", tmp_path / "studies"), tmp_path / "out", Wishes(), [], False).plan()
     assert plan.jobs["ingest/structures"].settings["reading"]["rename"] == {"HOMO": "homo"}
     study["models"]["graph"]["targets"] = ["forces"]
     with pytest.raises(MolmillError, match="forces is a vector"):
-        StudyRun(build_study(study, "a", tmp_path / "studies"), tmp_path / "out", None, [], False).plan()
+        StudyRun(build_study(study, "a", tmp_path / "studies"), tmp_path / "out", Wishes(), [], False).plan()
     assert "learns HOMO, lumo from 6" in command("init", "my: mols.sdf")[1]
 
 

@@ -9,6 +9,8 @@ import typer
 from typer import Argument, Option
 
 from molmill.errors import MolmillError
+from molmill.gpus import DeviceChoice
+from molmill.parallel.wishes import Wishes
 
 if TYPE_CHECKING:
     from molmill.formats.options import ReadOptions
@@ -28,6 +30,7 @@ Reading = Annotated[
 ]
 LabelTable = Annotated[Path | None, Option("--labels", metavar="TABLE", help="A CSV, TSV or Parquet table of labels.")]
 Ranks = Annotated[int | None, Option(min=1, help="MPI ranks. The default is the cores, or the Slurm job's tasks.")]
+Device = Annotated[DeviceChoice, Option(help="Where networks run. auto takes the GPUs if torch can use them.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Check everything and list what would run. Writes nothing.")]
 Verify = Annotated[bool, Option("--verify", help="Check every stored checksum, and redo what is damaged.")]
 Numbers = Annotated[list[str] | None, Option(metavar="N ...", help="For steinhardt. The default is the paper's.")]
@@ -42,6 +45,7 @@ def run(
     data: Annotated[Path | None, Option(help="Read this instead of the study's data.path.")] = None,
     out: Annotated[Path | None, Option(help="The results folder. The default is results/STUDY.")] = None,
     ranks: Ranks = None,
+    device: Device = "auto",
     only: Annotated[list[str] | None, Option(metavar="MODEL", help="Run just this model. May be repeated.")] = None,
     settings: Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a dotted key.")] = None,
     dry_run: DryRun = False,
@@ -54,7 +58,7 @@ def run(
 
     folder = out or Path("results", Path(study).stem)
     loaded = as_begun(load_study(study, settings or (), data), folder)
-    _start(context, StudyRun(loaded, folder, ranks, only or [], verify), dry_run)
+    _start(context, StudyRun(loaded, folder, Wishes(ranks, device), only or [], verify), dry_run)
 
 
 @app.command()
@@ -81,7 +85,7 @@ def featurize(
         raise MolmillError(f"--{next(iter(steinhardt))} belongs to --descriptor steinhardt")
     content = {"data": {"path": str(source)}, "descriptors": [descriptor], "steinhardt": steinhardt}
     study = build_study(content, "featurize", Path(), settings or ())
-    _start(context, StudyRun(study, out, ranks, [], verify), dry_run)
+    _start(context, StudyRun(study, out, Wishes(ranks), [], verify), dry_run)
 
 
 @app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
@@ -128,6 +132,7 @@ def predict(
     out: Annotated[Path, Option(help="A .csv, .parquet, .extxyz, .sdf or .mol2 file, or a folder for Parquet shards.")],
     settings: Reading = None,
     ranks: Ranks = None,
+    device: Device = "auto",
     dry_run: DryRun = False,
     verify: Verify = False,
     force: Annotated[bool, Option("--force", help="Replace a file that is not an earlier prediction.")] = False,
@@ -138,7 +143,7 @@ def predict(
     options = _reading(source, settings)
     if options.labels or options.test:
         raise MolmillError("--set data.labels and data.test belong to a study; predict has one input, and no labels")
-    request = Prediction(model, source, out, options, ranks, verify, force)
+    request = Prediction(model, source, out, options, Wishes(ranks, device), verify, force)
     request.check()
     if not context.obj and not dry_run and (batch := request.small_input()):
         return request.run_here(batch)

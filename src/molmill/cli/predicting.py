@@ -3,7 +3,7 @@
 import re
 import shutil
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from molmill.display import counted
@@ -14,6 +14,7 @@ from molmill.formats.table import WRITERS
 from molmill.inputs.frames import input_files, small_input
 from molmill.inputs.own_output import is_prediction
 from molmill.inputs.sources import is_part_of
+from molmill.parallel.wishes import Wishes
 from molmill.planning.estimates import sample_input
 from molmill.planning.planner import prediction_plan
 from molmill.runtime.facts import PredictFacts
@@ -39,7 +40,7 @@ class Prediction:
     source: Path
     out: Path
     options: ReadOptions
-    ranks: int | None = None
+    wishes: Wishes = field(default_factory=Wishes)
     verify: bool = False
     force: bool = False  # replace a file that is not an earlier prediction
 
@@ -80,16 +81,24 @@ class Prediction:
         return None if self.folder.exists() else small_input(self.source, self.options)
 
     def run_here(self, batch: list[Numbered]) -> None:
-        """Predict a small input in this process."""
+        """Predict a small input in this process. The CPU finishes before a GPU has started, so it is the default."""
         from molmill.models.model import load_model
         from molmill.stages.predict.output import check_predicted, write_batch
 
-        model, first = load_model(self.model), self.out / "part-000000.parquet"
+        model = load_model(self.model, device="cuda" if self.wishes.device == "cuda" else "cpu")
+        first = self.out / "part-000000.parquet"
         with replacing(self.out if self.suffix else first, self.folder.parent) as temporary:
             facts = write_batch(model, batch, self.options, self.suffix or ".parquet", temporary)
             check_predicted(facts, self.source)
         self._remove_other_parts({first.name})
         self._summarise(facts)
+
+    def has_networks(self) -> bool:
+        """Tell whether the model is a network."""
+        from molmill.models.kinds import is_network
+        from molmill.models.model import describe_model
+
+        return is_network(describe_model(self.model).kind)
 
     def fetch(self) -> None:
         """Nothing is downloaded."""
@@ -157,6 +166,8 @@ class Prediction:
 
     def _summarise(self, facts: PredictFacts) -> None:
         print(f"{counted(facts.predicted, 'structure')} predicted: {self.out}")
+        for decision in facts.decisions:
+            print(f"{decision.topic}: {decision.choice} ({decision.evidence})")
         if facts.without_intervals:
             targets = ", ".join(facts.without_intervals)
             print(f"No intervals for {targets}: the model had too few labels to calibrate them", file=sys.stderr)

@@ -13,7 +13,9 @@ from typing import Protocol
 from molmill.cli.summaries import show_plan, show_results
 from molmill.errors import MolmillError
 from molmill.inputs.frames import small_input
+from molmill.models.kinds import is_network
 from molmill.parallel.launchers import in_slurm_job
+from molmill.parallel.wishes import Wishes
 from molmill.planning.checks import check_study
 from molmill.planning.planner import make_plan
 from molmill.planning.previous import begin
@@ -22,7 +24,6 @@ from molmill.planning.source import data_path, fetch_missing
 from molmill.runtime import folder as claims
 from molmill.runtime.failures import find_error
 from molmill.runtime.jobs import Plan
-from molmill.runtime.launch import RANKS
 from molmill.runtime.rank import run_in_this_process
 from molmill.study import WORKFLOW, Study
 
@@ -35,8 +36,11 @@ class Request(Protocol):
         """Where its jobs work."""
 
     @property
-    def ranks(self) -> int | None:
-        """The number of ranks that the user asked for."""
+    def wishes(self) -> Wishes:
+        """The ranks and the device that the user asked for."""
+
+    def has_networks(self) -> bool:
+        """Tell whether it trains or predicts with a network, which can use a GPU."""
 
     def fetch(self) -> None:
         """Download what the jobs will need."""
@@ -63,7 +67,7 @@ class StudyRun:
 
     study: Study
     folder: Path
-    ranks: int | None
+    wishes: Wishes
     only: list[str]
     verify: bool
 
@@ -74,13 +78,17 @@ class StudyRun:
         check_study(self.study, list(plan.models), self.folder)
         return plan
 
+    def has_networks(self) -> bool:
+        """Tell whether one of the chosen models is a network."""
+        return any(is_network(self.study.models[name].kind) for name in self.only or self.study.models)
+
     def fetch(self) -> None:
         """Download the study's public data set, if the cache lacks it."""
         fetch_missing(self.study)
 
     def needs_ranks(self) -> bool:
         """Tell whether this is more than the descriptors of a small input."""
-        if self.study.models or self.ranks or in_slurm_job():
+        if self.study.models or self.wishes.ranks or in_slurm_job():
             return True
         return not small_input(data_path(self.study), self.study.data.reading)
 
@@ -106,6 +114,10 @@ def execute(request: Request) -> int:
     """Run the jobs that are due, and return the exit code."""
     request.fetch()
     plan, folder = request.plan(), request.folder
+    if request.wishes.device == "cuda" and request.has_networks() and not in_slurm_job():
+        from molmill.training.devices import find_gpus  # which imports torch
+
+        find_gpus("cuda")  # so that a GPU which cannot be used stops the run now, and not when training begins
     with claims.claimed(folder):
         request.prepare()
         begin(plan, folder)
@@ -113,13 +125,13 @@ def execute(request: Request) -> int:
             print("Everything is up to date.")
         elif not request.needs_ranks():
             run_in_this_process(plan, folder)
-        elif code := _snakemake(folder.absolute(), request.ranks):
+        elif code := _snakemake(folder.absolute(), request.wishes):
             return code
     request.conclude(plan)
     return 0
 
 
-def _snakemake(folder: Path, ranks: int | None) -> int:
+def _snakemake(folder: Path, wishes: Wishes) -> int:
     """Run the saved plan. The jobs show their own progress, and Snakemake's account of them goes to a log."""
 
     def stop(number: int, _: object) -> None:
@@ -129,7 +141,7 @@ def _snakemake(folder: Path, ranks: int | None) -> int:
 
     for number in claims.STOP_SIGNALS:
         signal.signal(number, stop)
-    environment = {**os.environ, PLANNED_FOLDER: str(folder)} | ({RANKS: str(ranks)} if ranks else {})
+    environment = {**os.environ, PLANNED_FOLDER: str(folder)} | wishes.as_environment()
     profile = os.environ.get("MOLMILL_PROFILE") or str(WORKFLOW / "profiles" / "default")
     command = [
         sys.executable,

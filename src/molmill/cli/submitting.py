@@ -27,10 +27,10 @@ class Submission:
 
     def submit(self, request: Request, dry_run: bool) -> int:
         """Check the request here, submit it, and return sbatch's exit code."""
-        if request.ranks and request.ranks < self.slurm["nodes"]:
-            raise MolmillError(f"--ranks {request.ranks} cannot use --nodes {self.slurm['nodes']}")
+        if request.wishes.ranks and request.wishes.ranks < self.slurm["nodes"]:
+            raise MolmillError(f"--ranks {request.wishes.ranks} cannot use --nodes {self.slurm['nodes']}")
         options = [f"--{name}={value}" for name, value in self.slurm.items() if value is not None]
-        options.append(f"--ntasks={request.ranks}" if request.ranks else "--exclusive")
+        options.append(f"--ntasks={request.wishes.ranks}" if request.wishes.ranks else "--exclusive")
         limit = _seconds(self.slurm["time"] or "")
         if 0 < limit < SHORT_JOB_SECONDS:
             options.append(f"--signal=B:USR1@{limit // 4}")  # the script's two minutes would leave no time to work

@@ -11,6 +11,8 @@ from molmill.structures import Structures
 from molmill.training.examples import Examples
 
 if TYPE_CHECKING:
+    import torch
+
     from molmill.training.loop import Session
 
 State = Mapping[str, np.ndarray]  # all that was learned, as named numeric arrays
@@ -77,6 +79,13 @@ class Predictor(Protocol):
 
     def predict(self, structures: Structures) -> Estimates:
         """Predict every target for a batch, which may be empty."""
+
+
+class NetworkPredictor(Predictor, Protocol):
+    """The predictor of a kind with `NetworkSettings`. It is restored on the CPU."""
+
+    def on(self, device: "torch.device") -> "NetworkPredictor":
+        """Return the same predictor, working on this device."""
 
 
 class LayeredPredictor(Predictor, Protocol):

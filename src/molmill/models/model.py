@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -13,15 +14,19 @@ from molmill.chemistry.geometries import BUILT, DISTORTION, GEOMETRIES, INPUT, i
 from molmill.descriptors.neighbours import too_crowded
 from molmill.elements import SYMBOLS
 from molmill.errors import MolmillError
+from molmill.gpus import DeviceChoice, device_choice
 from molmill.models.description import Description, from_format_1
-from molmill.models.interface import State
-from molmill.models.kinds import KINDS
+from molmill.models.interface import NetworkPredictor, State
+from molmill.models.kinds import KINDS, is_network
 from molmill.models.uncertainty import domain
 from molmill.models.uncertainty.intervals import Intervals, relative_widths
 from molmill.storage.arrays import read_arrays, write_arrays
 from molmill.storage.typed_json import as_json, from_json
 from molmill.structures import WATER, Structures, StructuresLike, as_structures
 from molmill.training.similarity import formula_keys
+
+if TYPE_CHECKING:
+    import torch
 
 FORMAT = 2
 FLAG_ATOMS = 16384  # checked against the domain at once
@@ -66,6 +71,11 @@ class Model:
         self._domain = state.get("domain")
         learned = {key: array for key, array in state.items() if key.partition("/")[0] not in ("intervals", "domain")}
         self.predictor = KINDS[self.kind].restore(learned, description)
+
+    def move_to(self, device: "torch.device") -> None:
+        """Have a network predict on this torch device. Any other kind of model stays on the CPU."""
+        if is_network(self.kind):
+            self.predictor = cast(NetworkPredictor, self.predictor).on(device)
 
     def predict(self, structures: StructuresLike) -> dict[str, np.ndarray]:
         """Return each target's values in its unit, as (structures,) or (atoms,). A refused structure is an error."""
@@ -157,10 +167,19 @@ def save_model(path: Path, state: State, description: Description) -> None:
     write_arrays(path, state, {"model_format": FORMAT, **as_json(description)}, packed=True)
 
 
-def load_model(path: str | os.PathLike[str]) -> Model:
-    """Open a `model.h5`. It holds only numbers and JSON, so loading it runs no code."""
+def load_model(path: str | os.PathLike[str], device: DeviceChoice = "auto") -> Model:
+    """Open a `model.h5`. It holds only numbers and JSON, so loading it runs no code.
+
+    A network predicts on `device`: "cpu", "cuda", or "auto" for a GPU if torch can use one.
+    """
+    choice = device_choice(device)
     with _opened(Path(path)) as (state, description):
-        return Model(state, description)
+        model = Model(state, description)
+    if is_network(model.kind):
+        from molmill.training.devices import choose_device  # which imports torch
+
+        model.move_to(choose_device(choice))
+    return model
 
 
 def describe_model(path: Path) -> Description:

@@ -18,7 +18,6 @@ class Dispatcher(Generic[T, R]):
 
     def __init__(self, comm: Any, turns: Sequence[int], work: Callable[[T], R], on_result: Callable[[R], None]) -> None:
         self._comm, self._work, self._on_result = comm, work, on_result
-        self._size = len(turns)
         self._free = list(turns)
         self._results: dict[int, R] = {}
         self._thread = ThreadPoolExecutor(1)
@@ -26,9 +25,9 @@ class Dispatcher(Generic[T, R]):
 
     def run(self, items: Iterable[T]) -> list[R]:
         """Hand out all the items, dismiss the other ranks, and return the results in the items' order."""
-        is_one_round = isinstance(items, Sized) and len(items) <= self._size
-        if self._size > MOST_RANKS_FOR_A_WORKING_ROOT and not is_one_round:
-            self._free.remove(ROOT)
+        is_one_round = isinstance(items, Sized) and len(items) <= len(self._free)
+        if len(self._free) > MOST_RANKS_FOR_A_WORKING_ROOT and not is_one_round:
+            self._free = [rank for rank in self._free if rank != ROOT]
         workers = len(self._free)
 
         began_reading = time.monotonic()
@@ -40,7 +39,7 @@ class Dispatcher(Generic[T, R]):
 
         self._collect_until(lambda: len(self._free) == workers)
         self._thread.shutdown()
-        for rank in range(1, self._size):
+        for rank in range(1, self._comm.size if self._comm else 1):
             self._comm.send(None, dest=rank)
         return [self._results[index] for index in range(len(self._results))]
 

@@ -1,4 +1,4 @@
-"""Several MPI ranks that train one network together, as a torch process group."""
+"""Several MPI ranks that train one network together. MPI adds up their gradients on CPUs, and NCCL on GPUs."""
 
 import socket
 from collections.abc import Iterator, Sequence
@@ -10,7 +10,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from molmill.training.team import Team, device_of
+from molmill.training.devices import CPU
+from molmill.training.team import Team
 
 JOIN_TIMEOUT = timedelta(minutes=2)
 
@@ -19,7 +20,7 @@ JOIN_TIMEOUT = timedelta(minutes=2)
 class ProcessGroup(Team):
     """A team of two or more ranks. `joined` makes one."""
 
-    comm: Any = None  # its mpi4py communicator, which adds up on a CPU in a fraction of the time that gloo takes
+    comm: Any = None  # its mpi4py communicator
 
     def add_up(self, tensors: Sequence[torch.Tensor]) -> None:
         """Replace each tensor by its sum over the ranks, in one message."""
@@ -40,39 +41,31 @@ class ProcessGroup(Team):
 
     def broadcast(self, data: bytes) -> bytes:
         """Give every rank the bytes of rank 0."""
-        length = torch.tensor([len(data)])
-        dist.broadcast(length, 0)
-        buffer = bytearray(data) if self.rank == 0 else bytearray(int(length))
-        dist.broadcast(torch.frombuffer(buffer, dtype=torch.uint8), 0)
-        return bytes(buffer)
+        return self.comm.bcast(data)
 
 
 @contextmanager
-def joined(comm: Any) -> Iterator[ProcessGroup]:
-    """Form a team of all the ranks of an mpi4py communicator. A process is in one team at a time."""
-    hosts = comm.allgather(socket.gethostname())
-    local_rank = hosts[: comm.rank].count(hosts[comm.rank])
-    team = ProcessGroup(rank=comm.rank, size=comm.size, device=device_of(local_rank), comm=comm)
-    backend = _backend(team)
-    store = _rendezvous(comm, hosts)
+def joined(comm: Any, device: torch.device = CPU) -> Iterator[ProcessGroup]:
+    """Form a team of all the ranks of an mpi4py communicator. Either each has a GPU of its own, or none has.
+
+    A process is in one team at a time.
+    """
+    team = ProcessGroup(rank=comm.rank, size=comm.size, device=device, comm=comm)
+    if device.type == "cpu":
+        yield team
+        return
+
     team.claim_device()
-    dist.init_process_group(backend, store=store, rank=team.rank, world_size=team.size)
+    dist.init_process_group("nccl", store=_rendezvous(comm), rank=team.rank, world_size=team.size)
     try:
         yield team
     finally:
         dist.destroy_process_group()  # this waits for nobody, so it is safe after an error
 
 
-def _backend(team: ProcessGroup) -> str:
-    """NCCL refuses two ranks on one GPU. A checkpoint always goes through gloo."""
-    own_gpu = str(torch.cuda.get_device_properties(team.device).uuid) if team.device.type == "cuda" else None
-    gpus = team.comm.allgather(own_gpu)
-    each_has_its_own = all(gpus) and len(set(gpus)) == team.size
-    return "cpu:gloo,cuda:nccl" if each_has_its_own else "gloo"
-
-
-def _rendezvous(comm: Any, hosts: Sequence[str]) -> dist.TCPStore:
+def _rendezvous(comm: Any) -> dist.TCPStore:
     """Rank 0 opens the store through which torch connects the ranks, and MPI tells the others its port."""
+    hosts = comm.allgather(socket.gethostname())
     if comm.rank == 0:
         host = _meeting_host(hosts)
         store = dist.TCPStore(host, 0, comm.size, is_master=True, timeout=JOIN_TIMEOUT, wait_for_workers=False)

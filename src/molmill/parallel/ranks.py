@@ -1,7 +1,7 @@
 """The MPI ranks of one job. A rank that is alone needs no MPI."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, NoReturn, TypeVar
 
 from molmill.parallel.dispatch import Dispatcher, serve, sleep_until
@@ -62,9 +62,13 @@ class Ranks:
         return self.comm.Split(number, self.rank)
 
     def map(
-        self, work: Callable[[T], R], items: Iterable[T], on_result: Callable[[R], None] = lambda result: None
+        self,
+        work: Callable[[T], R],
+        items: Iterable[T],
+        on_result: Callable[[R], None] = lambda result: None,
+        workers: Collection[int] | None = None,
     ) -> list[R]:
-        """Have `work` done on each item by whichever rank is free.
+        """Have `work` done on each item by whichever rank is free, of all the ranks or of those in `workers`.
 
         Only the root reads `items`, calls `on_result` and gets the results, which are in the items' order. The other
         ranks get an empty list.
@@ -72,7 +76,8 @@ class Ranks:
         if not self.is_root:
             serve(self.comm, work)
             return []
-        return Dispatcher(self.comm, self._turns, work, on_result).run(items)
+        turns = [rank for rank in self._turns if workers is None or rank in workers]
+        return Dispatcher(self.comm, turns, work, on_result).run(items)
 
 
 def _place_on_node(comm: Any) -> tuple[int, int]:

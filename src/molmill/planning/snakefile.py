@@ -12,6 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from molmill.errors import MolmillError, suggestion
+from molmill.gpus import device_choice
+from molmill.parallel.wishes import Wishes
 from molmill.planning.checks import check_study
 from molmill.planning.migration import as_begun
 from molmill.planning.planner import make_plan
@@ -20,11 +22,10 @@ from molmill.planning.snakemake_internals import Snakemake
 from molmill.planning.source import fetch_missing
 from molmill.runtime.folder import check_folder, claimed
 from molmill.runtime.jobs import Job, Plan
-from molmill.runtime.launch import RANKS
 from molmill.study import Study, build_study, load_study
 
 PLANNED_FOLDER = "MOLMILL_FOLDER"  # in the environment of a Snakemake whose plan is saved already: where that is
-_OPTIONS = ("out", "only", "ranks", "verify")  # the keys of a config that are not the study's
+_OPTIONS = ("out", "only", "ranks", "device", "verify")  # the keys of a config that are not the study's
 
 
 @dataclass(frozen=True)
@@ -33,14 +34,15 @@ class _Request:
 
     study: Study
     only: Sequence[str]
-    ranks: int | None
+    wishes: Wishes
     verify: bool
 
     @classmethod
     def of(cls, study: Study, config: Mapping[str, Any], folder: Path) -> "_Request":
         check_folder(folder)
         only = str(config["only"]).split(",") if config.get("only") else []
-        return cls(as_begun(study, folder), only, config.get("ranks"), bool(config.get("verify")))
+        wishes = Wishes(config.get("ranks"), device_choice(config.get("device", "auto")))
+        return cls(as_begun(study, folder), only, wishes, bool(config.get("verify")))
 
 
 class Pipeline:
@@ -135,8 +137,7 @@ class Pipeline:
             begin(plan, self.folder)
             if self.results == Path():
                 os.environ[PLANNED_FOLDER] = str(self.folder)
-            if request.ranks:
-                os.environ[RANKS] = str(request.ranks)
+            os.environ.update(request.wishes.as_environment())
         return plan
 
     def _job(self, name: str) -> Job:

@@ -86,10 +86,13 @@ class Context:
             call_kernels()
         self.ranks.barrier()
 
-    def run_tasks(self, name: str, tasks: Iterable[Task], work: Work, unit: str | None = None) -> list[Receipt]:
+    def run_tasks(
+        self, name: str, tasks: Iterable[Task], work: Work, unit: str | None = None, workers: list[int] | None = None
+    ) -> list[Receipt]:
         """Have each task done by some rank, unless it is done, and give every rank the receipts in order.
 
         The manifest lists them under `name`. Only the root reads `tasks`. With a `unit`, they are shown as progress.
+        With `workers`, only those ranks are given tasks.
         """
         if unit:
             self.status.begin(unit, total=len(tasks) if isinstance(tasks, Sized) else None)
@@ -110,7 +113,7 @@ class Context:
                 self.status.done += 1
                 self.status.skipped += outcome.was_skipped
 
-        outcomes = self.ranks.map(attempt, tasks, count)
+        outcomes = self.ranks.map(attempt, tasks, count, workers)
         found = self.ranks.from_root(lambda: [outcome.receipt for outcome in outcomes])
         receipts = [receipt for receipt in found if receipt]
         if len(receipts) < len(found):

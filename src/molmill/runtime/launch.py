@@ -23,13 +23,13 @@ from molmill.parallel.launchers import (
     rank_environment,
     recover_allocation,
 )
+from molmill.parallel.wishes import Wishes
 from molmill.runtime import folder
 from molmill.runtime.failures import error_line, find_error, first_to_end, known_cause, stderr_tail
 from molmill.runtime.jobs import Job, Plan
 from molmill.runtime.progress import show_progress
 from molmill.runtime.status import Status
 
-RANKS = "MOLMILL_RANKS"  # in the environment: the number of ranks that the user asked for
 KEPT_LINES = 200  # of the ranks' output, in which to look for the cause of a failure
 
 
@@ -79,8 +79,8 @@ def _rank_count(job: Job, cores: int | None) -> int:
     recover_allocation()
     if job.stage == "report":
         return 1
-    if os.environ.get(RANKS):
-        return int(os.environ[RANKS])
+    if ranks := Wishes.from_environment().ranks:
+        return ranks
     return cores if cores and not in_slurm_job() else default_ranks()
 
 

@@ -52,7 +52,6 @@ def train(learner: Learner, session: Session, steps: int, steps_per_epoch: int, 
     raise InterruptionError after a checkpoint.
     """
     team = session.team
-    team.claim_device()
     path = session.checkpoint if team.rank == 0 else None
     interval = math.ceil(steps / HISTORY_ROWS)
     history = torch.zeros(math.ceil(steps / interval), len(HISTORY), dtype=torch.float64)

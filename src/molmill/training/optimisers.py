@@ -1,5 +1,7 @@
 """Optimiser steps on plain tensors, so that a learner's whole state is its own to checkpoint.
 
+The step number and the learning rate are float32 tensors on the weights' device, so that a step can be replayed.
+
 This is the only module that uses a part of torch whose signature torch does not promise to keep: its functional AdamW.
 """
 
@@ -17,7 +19,7 @@ _QUINTIC = 3.4445, -4.7750, 2.0315  # Newton-Schulz coefficients from Jordan et 
 
 def muon(
     weights: Sequence[Tensor], gradients: Sequence[Tensor], momenta: Sequence[Tensor],
-    rate: float, decay: float, team: Team,
+    rate: Tensor, decay: float, team: Team,
 ) -> None:  # fmt: skip
     """Step (count, rows, columns) stacks of matrices in place. The step is as large as AdamW's at the same rate.
 
@@ -32,8 +34,9 @@ def muon(
         else:
             steps.append(torch.zeros_like(gradient))
     team.add_up(steps)
+    kept = 1 - rate * decay
     for weight, step in zip(weights, steps, strict=True):
-        weight.mul_(1 - rate * decay).add_(step, alpha=-0.2 * rate * max(weight.shape[1:]) ** 0.5)
+        weight.mul_(kept).addcmul_(step, rate, value=-0.2 * max(weight.shape[1:]) ** 0.5)
 
 
 def _orthogonalised(stack: Tensor, bf16: bool) -> Tensor:
@@ -50,10 +53,10 @@ def _orthogonalised(stack: Tensor, bf16: bool) -> Tensor:
 
 def adamw(
     weights: Sequence[Tensor], gradients: Sequence[Tensor], momenta: Sequence[Tensor], squares: Sequence[Tensor],
-    step: int, rate: float, decay: float,
+    step: Tensor, rate: Tensor, decay: float,
 ) -> None:  # fmt: skip
     """Take AdamW's 0-based `step` in place. `momenta` and `squares` are its two moving averages of the gradients."""
-    counters = [torch.full((), float(step), device=weight.device) for weight in weights]
+    counters = list(step.repeat(len(weights)))  # torch adds one to each
     torch_adamw(
         [*weights], [gradient.contiguous() for gradient in gradients], [*momenta], [*squares], [], counters, fused=True,
         lr=rate, beta1=0.9, beta2=0.99, eps=1e-8, weight_decay=decay, amsgrad=False, maximize=False,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import torch
 
-CPU = torch.device("cpu")
+from molmill.training.devices import CPU
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Team:
         return flag
 
     def broadcast(self, data: bytes) -> bytes:
-        """Give every member the bytes of the first, which must not be empty."""
+        """Give every member the bytes of the first."""
         return data
 
     def share(self, count: int) -> slice:
@@ -51,10 +51,3 @@ class Team:
         if self.device.type == "cuda":
             return torch.cuda.get_device_capability(self.device)[0] >= 8
         return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
-
-
-def device_of(local_rank: int) -> torch.device:
-    """Return the device of a node's rank: the ranks take the node's GPUs in turn, or else they all use the CPU."""
-    if not torch.cuda.is_available():
-        return CPU
-    return torch.device("cuda", local_rank % torch.cuda.device_count())

@@ -12,6 +12,7 @@ from molmill.models.coulomb.baselines import fit_baseline, residuals, subtract
 from molmill.models.coulomb.inputs import fit_binariser
 from molmill.targets import Target
 from molmill.training.batches import Batches
+from molmill.training.devices import upload
 from molmill.training.examples import Examples
 from molmill.training.optimisers import adamw
 from molmill.training.team import Team
@@ -56,7 +57,7 @@ class Learner:
         self.decoder = np.diag(self.spread)
         random = torch.Generator().manual_seed(seed % 2**64)
         binariser, sample = fit_binariser(examples, seed, SLOPE, POOLING)
-        self.binariser, self.whitening = binariser.to(team.device), _whitening(sample, random).to(team.device)
+        self.binariser, self.whitening = upload((binariser, _whitening(sample, random)), team.device)
         shapes = [(self.whitening.shape[1], WIDTH), *[(WIDTH, 2 * WIDTH)] * GATED_LAYERS, (WIDTH, len(targets))]
         weights = [(2 * torch.rand(shape, generator=random) - 1) / math.sqrt(shape[0]) for shape in shapes]
         self.weights = [weight.to(team.device).requires_grad_() for weight in weights]
@@ -69,7 +70,7 @@ class Learner:
         """Return the loss of a step's global batch, and its gradient by each parameter."""
         rows, team = self.batches[step], self.team
         labels = (subtract(self.baseline, rows) / self.spread)[team.share(len(rows.targets))]
-        wanted = torch.from_numpy(labels.astype(np.float32)).to(team.device)
+        wanted = upload(torch.from_numpy(labels.astype(np.float32)), team.device)
         inputs = self.binariser.present({step: rows}, team, self.seed) @ self.whitening
         outputs = activations(inputs, self.weights, self.biases, team.fast_bf16)[-1]
         errors = (outputs - wanted.nan_to_num()).abs() * ~wanted.isnan()
@@ -85,8 +86,9 @@ class Learner:
         done = (step + 0.5) / self.steps
         rate = RATE * min(done / WARM_UP, (1 - done) / (1 - WARM_UP))
         decay = DECAY / RATE / max(self.steps, 1000)
+        step_tensor, rate_tensor = upload(torch.tensor([step, rate]), self.team.device)
         with torch.no_grad():
-            adamw(self.parameters, gradients, self.momenta, self.squares, step, rate, decay)
+            adamw(self.parameters, gradients, self.momenta, self.squares, step_tensor, rate_tensor, decay)
         return loss, rate
 
     def state(self) -> dict[str, Tensor]:

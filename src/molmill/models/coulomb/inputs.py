@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from torch import Tensor
 from molmill.descriptors.hashing import keyed_noise
 from molmill.elements import SYMBOLS
 from molmill.errors import MolmillError
+from molmill.training.devices import upload
 from molmill.training.examples import Examples, Rows
 from molmill.training.team import Team
 
@@ -48,13 +50,16 @@ class Binariser:
         inputs = values.gather(2, self.entries.expand(*values.shape[:2], -1))
         inputs.sub_(self.thresholds).mul_(self.slopes).sigmoid_()
         if len(self.pooled):
-            counts = _count_pairs(matrices.float(), self.pairs).flatten(1).index_select(1, self.pooled)
+            counts = (
+                _count_pairs(matrices.float(), self.pairs, self._pooled_pairs).flatten(1).index_select(1, self.pooled)
+            )
             inputs = torch.cat([inputs, counts[:, None].expand(-1, values.shape[1], -1)], dim=2)
         return inputs.sub_(self.means).mul_(self.scales)
 
-    def to(self, device: torch.device) -> Binariser:
-        """Return a copy whose tensors lie on this device."""
-        return Binariser(**{name: tensor.to(device) for name, tensor in vars(self).items()})
+    @cached_property
+    def _pooled_pairs(self) -> int:
+        """The number of pooled pairs of elements. It is cached because reading it waits for a GPU."""
+        return int(self.pairs.max())
 
     def present(self, batches: Mapping[int, Rows], team: Team, seed: int) -> Tensor:
         """Return the (rows, inputs) of this rank's share of each step's batch, as random matrices, end to end."""
@@ -63,8 +68,8 @@ class Binariser:
             share = team.share(len(rows.inputs))
             plain.append(square(rows.inputs[share]))
             noise.append(keyed_noise(rows.structures[share], plain[-1].shape[1], seed, step)[:, None])
-        tensors = (torch.from_numpy(np.concatenate(part, dtype=np.float32)).to(team.device) for part in (plain, noise))
-        return self(*tensors)[:, 0]
+        tensors = tuple(torch.from_numpy(np.concatenate(part, dtype=np.float32)) for part in (plain, noise))
+        return self(*upload(tensors, team.device))[:, 0]
 
 
 def square(inputs: np.ndarray) -> np.ndarray:
@@ -149,7 +154,7 @@ def _pooled_components(matrices: Tensor) -> tuple[Tensor, Tensor]:
     pairs = torch.zeros(elements**2, dtype=torch.int64)
     pairs[commonest] = torch.arange(len(commonest)) + 1
     pairs = torch.maximum(pairs.view(elements, elements), pairs.view(elements, elements).T)
-    counts = _count_pairs(matrices, pairs)
+    counts = _count_pairs(matrices, pairs, int(pairs.max()))
     changes = counts.diff(dim=2, prepend=torch.zeros_like(counts[:, :, :1]))
     return pairs, ((counts.std(0) > 0.1) & (changes.std(0) > 0.03)).flatten().nonzero()[:, 0]
 
@@ -163,7 +168,7 @@ def _atom_pairs(matrices: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return numbers.index_select(1, first), numbers.index_select(1, second), entries
 
 
-def _count_pairs(matrices: Tensor, pairs: Tensor) -> Tensor:
+def _count_pairs(matrices: Tensor, pairs: Tensor, count: int) -> Tensor:
     """Return (rows, pairs of elements, POOL_LEVELS) sums of clamp(1 + u - level, 0, 1), with u = 1 / (r POOL_STEP).
 
     That is a linearly interpolated histogram summed from the top, which spares a comparison with every threshold.
@@ -173,6 +178,6 @@ def _count_pairs(matrices: Tensor, pairs: Tensor) -> Tensor:
     upper = levels.frac()
     # The histogram runs from the top level down, so that the sum is a plain cumulative one.
     bins = (pairs.take(one * len(pairs) + other) + 1) * POOL_LEVELS - 1 - levels.long()
-    histogram = matrices.new_zeros(len(matrices), (int(pairs.max()) + 1) * POOL_LEVELS)
+    histogram = matrices.new_zeros(len(matrices), (count + 1) * POOL_LEVELS)
     histogram.scatter_add_(1, bins, 1 - upper).scatter_add_(1, bins - 1, upper)
     return histogram.unflatten(1, (-1, POOL_LEVELS))[:, 1:].cumsum(2)

@@ -18,6 +18,7 @@ from molmill.models.coulomb.baselines import fit_baseline, residuals, subtract
 from molmill.models.coulomb.inputs import fit_binariser
 from molmill.targets import Target
 from molmill.training.batches import Batches
+from molmill.training.devices import upload
 from molmill.training.examples import Examples
 from molmill.training.team import Team
 
@@ -77,7 +78,7 @@ class Learner:
         self.decoder = np.diag(self.granularity)[owners]
         self.owners = torch.from_numpy(owners).to(team.device)
         self.thresholds = torch.cat([torch.arange(count) - (count - 1) / 2 for count in counts]).to(team.device)
-        self.binariser = fit_binariser(examples, seed, SLOPE)[0].to(team.device)
+        self.binariser = upload(fit_binariser(examples, seed, SLOPE)[0], team.device)
         random = torch.Generator().manual_seed(seed % 2**64)
         shapes = list(pairwise([len(self.binariser.means), WIDTH, WIDTH, len(owners)]))
         self.weights = [
@@ -144,7 +145,7 @@ class Learner:
 
     def _code(self, values: np.ndarray) -> Tensor:
         """Binarise (rows, targets) values. The L1 distance of two codes is their values' distance in granules."""
-        levels = torch.from_numpy((values / self.granularity).astype(np.float32)).to(self.team.device)
+        levels = upload(torch.from_numpy((values / self.granularity).astype(np.float32)), self.team.device)
         distances = levels.gather(1, self.owners.expand(len(levels), -1)).sub_(self.thresholds)
         return distances.clamp_(-SATURATED, SATURATED).sigmoid_().sub_(0.5)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 import torch
@@ -16,9 +16,10 @@ from molmill.models.coulomb.baselines import composition
 from molmill.models.coulomb.inputs import Binariser
 from molmill.models.interface import Estimates, State
 from molmill.structures import Structures
+from molmill.training.devices import upload
 
 RECIPES = {"fast": fast_recipe, "paper": paper_recipe}  # a stored network names its recipe by position
-CHUNK = 64  # structures predicted at once; their layers stay in the cache
+CHUNK = {"cpu": 64, "cuda": 2048}  # structures predicted at once; on a CPU their layers then stay in the cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +41,11 @@ class CoulombNetwork:
         """The most atoms that a structure may have."""
         return self.noise.shape[1]
 
+    def on(self, device: torch.device) -> CoulombNetwork:
+        """Return this network with its weights on a device."""
+        binariser, weights, biases = upload((self.binariser, self.weights, self.biases), device)
+        return replace(self, binariser=binariser, weights=weights, biases=biases)
+
     def refusals(self, structures: Structures) -> dict[int, str]:
         """Say why a structure cannot be predicted, by its index in the batch."""
         return descriptor.refusals(structures, self.size)
@@ -49,15 +55,18 @@ class CoulombNetwork:
 
         The uncertainty features are the spread over the random matrices, and the size of the last hidden layer.
         """
-        decoder = torch.from_numpy(self.decoder).float()
+        decoder = upload(torch.from_numpy(self.decoder).float(), self.weights[0].device)
         chunks = [np.empty((0, len(self.targets), 3))]  # the value and the two features, by structure and target
         for matrices, layers in self._propagate(structures):
             outputs, hidden = layers[-1], layers[-2]
-            terms = np.hstack([outputs.mean(1).numpy(), composition(matrices)])
+            means = outputs.mean(1)
+            spreads = ((outputs - means[:, None]) @ decoder).abs().mean(1)
+            activity = hidden.mean(1).norm(dim=1, keepdim=True)
+            found = torch.cat([means, spreads, activity], 1).cpu().numpy()
+            mean_outputs, spread, size = np.split(found, [len(decoder), -1], axis=1)
+            terms = np.hstack([mean_outputs, composition(matrices)])
             values = np.einsum("rf,ft->rt", terms, np.vstack([self.decoder, self.baseline]))
-            spreads = ((outputs - outputs.mean(1, keepdim=True)) @ decoder).abs().mean(1).numpy()
-            activity = hidden.mean(1).norm(dim=1, keepdim=True).numpy()
-            chunks.append(np.stack(np.broadcast_arrays(values, spreads, activity), axis=2))
+            chunks.append(np.stack(np.broadcast_arrays(values, spread, size), axis=2))
         table = np.concatenate(chunks)
         return Estimates(
             values={name: table[:, index, 0].copy() for index, name in enumerate(self.targets)},
@@ -69,12 +78,12 @@ class CoulombNetwork:
         parts = [[np.empty((0, len(weight)), np.float32)] for weight in self.weights]
         for _, layers in self._propagate(structures):
             for part, layer in zip(parts, layers[:-1], strict=True):
-                part.append(layer.mean(1).numpy())
+                part.append(layer.mean(1).cpu().numpy())
         return [np.concatenate(part) for part in parts]
 
     def state(self) -> dict[str, np.ndarray]:
         """Return all but the targets' names, as numeric arrays."""
-        tensors = {f"input_{name}": tensor for name, tensor in vars(self.binariser).items()}
+        tensors = {f"input_{part.name}": getattr(self.binariser, part.name) for part in fields(Binariser)}
         tensors |= {f"weight_{index}": weight for index, weight in enumerate(self.weights)}
         tensors |= {f"bias_{index}": bias for index, bias in enumerate(self.biases)}
         return {name: tensor.numpy() for name, tensor in tensors.items()} | {
@@ -103,12 +112,13 @@ class CoulombNetwork:
 
         Fixed noise on a canonical atom order makes a prediction a function of the molecule alone.
         """
-        noise = torch.tensor(self.noise)[None]
-        length = max(CHUNK, descriptor.CHUNK_ENTRIES // self.size**2)
+        device = self.weights[0].device
+        noise, chunk = upload(torch.tensor(self.noise)[None], device), CHUNK[device.type]
+        length = max(chunk, descriptor.CHUNK_ENTRIES // self.size**2)
         for start in range(0, len(structures), length):
             plain = descriptor.coulomb_matrix(structures[start : start + length], "plain", self.size)
             ordered = descriptor.reorder(plain, descriptor.canonical_order(plain))
-            for matrices in np.array_split(ordered, math.ceil(len(ordered) / CHUNK)):
-                inputs = self.binariser(torch.from_numpy(matrices), noise)
+            for matrices in np.array_split(ordered, math.ceil(len(ordered) / chunk)):
+                inputs = self.binariser(upload(torch.from_numpy(matrices), device), noise)
                 layers = RECIPES[self.recipe].activations(inputs.flatten(0, 1), self.weights, self.biases)
                 yield matrices, [layer.unflatten(0, inputs.shape[:2]) for layer in layers]

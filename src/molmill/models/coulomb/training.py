@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 
 from molmill.descriptors.hashing import keyed_noise
 from molmill.errors import MolmillError
@@ -14,8 +15,8 @@ from molmill.models.interface import State
 from molmill.targets import Target
 from molmill.training import loop
 from molmill.training.batches import Batches
+from molmill.training.devices import map_tensors
 from molmill.training.examples import Examples, Rows
-from molmill.training.team import CPU
 
 MAX_ATOMS = 128  # the entries outnumber what any data set can teach long before that
 DRAWS = 10  # random matrices averaged in a prediction
@@ -58,7 +59,7 @@ class Trainer:
         return CoulombNetwork(
             targets=tuple(names),
             recipe=self.settings.recipe,
-            binariser=learner.binariser.to(CPU),
+            binariser=map_tensors(torch.Tensor.cpu, learner.binariser),
             weights=tuple(weight.detach().cpu() for weight in weights),
             biases=tuple(bias.detach().cpu() for bias in biases),
             decoder=learner.decoder,

@@ -29,11 +29,11 @@ class Graph:
     sizes: Tensor  # (structures, 1) the number of atoms, as float32
 
     @classmethod
-    def of(cls, structures: Structures, cutoff: float, strength: float, device: torch.device) -> "Graph":
-        """Find the pairs within `cutoff` Å. `strength` scales every message."""
+    def of(cls, structures: Structures, cutoff: float, strength: float) -> "Graph":
+        """Find the pairs within `cutoff` Å, on the host. `strength` scales every message."""
 
         def tensor(values: np.ndarray) -> Tensor:
-            return torch.from_numpy(values.astype("f4" if values.dtype.kind == "f" else "i8", copy=False)).to(device)
+            return torch.from_numpy(values.astype("f4" if values.dtype.kind == "f" else "i8", copy=False))
 
         near = find_neighbours(structures, cutoff)
         knots = np.empty(len(near.atoms), np.int64)
@@ -42,6 +42,7 @@ class Graph:
         _describe_pairs(near.vectors, np.log1p(near.distances), cutoff, strength, knots, weights, harmonics)
         pairs = Pairs(
             offsets=tensor(near.offsets),
+            centres=tensor(near.centres),
             others=tensor(near.atoms),
             knots=tensor(knots),
             weights=tensor(weights),
@@ -59,6 +60,35 @@ class Graph:
             owners=tensor(owners),
             charges=tensor(structures.charges),
             sizes=tensor(sizes.astype(float)),
+        )
+
+    def padded(self, structures: int, atoms: int, pairs: int) -> "Graph":
+        """Grow to these sizes, of which the first two must be larger than its own. No value that it gives changes.
+
+        The new atoms make up the first new structure. The new pairs have the weight 0, so their messages are zero.
+        """
+
+        def grown(tensor: Tensor, rows: int, value: int = 0) -> Tensor:
+            return torch.cat([tensor, tensor.new_full((rows - len(tensor), *tensor.shape[1:]), value)])
+
+        # A GPU adds to one atom at a time, so the new pairs are spread over all the atoms.
+        ends = torch.arange(pairs - len(self.pairs.others)) % atoms
+        padded_pairs = Pairs(
+            offsets=grown(self.pairs.offsets, atoms + 1, len(self.pairs.others)),
+            centres=torch.cat([self.pairs.centres, ends]),
+            others=torch.cat([self.pairs.others, ends]),
+            knots=grown(self.pairs.knots, pairs),
+            weights=grown(self.pairs.weights, pairs),
+            harmonics=grown(self.pairs.harmonics, pairs),
+        )
+        return Graph(
+            pairs=padded_pairs,
+            numbers=grown(self.numbers, atoms),
+            states=grown(self.states, atoms),
+            places=grown(self.places, atoms),
+            owners=grown(self.owners, atoms, len(self.charges)),
+            charges=grown(self.charges, structures),
+            sizes=grown(self.sizes, structures, atoms - len(self.numbers)),
         )
 
     def for_atoms(self, values: Tensor) -> Tensor:

@@ -1,24 +1,33 @@
-"""One step of training: an L1 loss with missing labels masked, Muon for the matrices and AdamW for the rest."""
+"""One step of training, with Muon for the matrices and AdamW for the rest.
 
-from collections.abc import Sequence
+The host prepares a batch, and the device turns it into gradients and then updates the weights. On a GPU the host never
+waits for either, so it prepares the next batch meanwhile.
+"""
+
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from molmill.models.graph.baselines import LOGIT_GAIN, Baselines
+from molmill.models.graph.baselines import Baselines
 from molmill.models.graph.inputs import Graph
+from molmill.models.graph.loss import Labels, loss_and_errors
 from molmill.models.graph.network import Network
 from molmill.models.graph.readout import Outputs
 from molmill.models.graph.weights import MATRICES, Shape, initial_weights
 from molmill.structures import Structures
 from molmill.targets import Target
 from molmill.training.batches import Batches
+from molmill.training.devices import upload
 from molmill.training.optimisers import adamw, muon
+from molmill.training.replay import Replayed, padded_size
 from molmill.training.team import Team
 
+Gradients = dict[str, Tensor]  # of the loss, by each weight
+
+MOST_REPLAYED_PAIRS = 1 << 18  # a larger batch keeps a GPU busy without a recording, which would hold its memory
 RATE = 1e-2  # the peak learning rate
 WARM_UP = 0.03  # the share of the steps in which the rate rises; it then falls linearly to zero
 DECAY = 12.0  # weight decay times the peak rate times the steps, so that a fit of any length forgets equally often
@@ -47,15 +56,50 @@ class Learner:
         self.scales = torch.tensor(self.baselines.scales, dtype=torch.float32, device=device)
         self.recent_errors = torch.ones_like(self.scales)  # each target's scaled error, as a moving average
 
-    @torch.no_grad()
+        self._replayed_gradients = Replayed(self._own_gradients, device) if device.type == "cuda" else None
+        # A team's ranks exchange their parts of the update, which a recording cannot hold.
+        can_replay_update = device.type == "cuda" and self.team.size == 1
+        self._apply: Callable[..., None] = Replayed(self._update, device) if can_replay_update else self._update
+
     def step(self, step: int) -> tuple[Tensor, float]:
         """Learn from the batch of a 0-based step. Return its mean scaled error, and the learning rate."""
-        with torch.enable_grad():
-            errors, gradients = self.gradients(step)
+        errors, gradients = self.gradients(step)
         self.recent_errors.lerp_(errors.clamp(1e-4), 0.02)
 
         done = (step + 0.5) / self.steps
         rate = RATE * min(done / WARM_UP, (1 - done) / (1 - WARM_UP))
+        self._apply(gradients, *upload(torch.tensor([step, rate]), self.team.device))
+        return errors.mean(), rate
+
+    def gradients(self, step: int) -> tuple[Tensor, Gradients]:
+        """Return the (targets,) mean scaled errors of a step's whole batch, and the loss's gradient by each weight.
+
+        A target without a label in the batch gets its recent error.
+        """
+        batch = self.batches[step]
+        own = self._own_share(batch)
+        graph = Graph.of(own, self.cutoff, self.strength)
+        pairs = len(graph.pairs.others)
+
+        if self._replayed_gradients and pairs <= MOST_REPLAYED_PAIRS:
+            graph = graph.padded(padded_size(len(batch) + 1), padded_size(len(own.numbers) + 1), padded_size(pairs))
+            labels = Labels.of(own, batch, graph, self.targets, self.baselines)
+            errors, gradients = self._replayed_gradients(graph, labels)
+        else:
+            labels = Labels.of(own, batch, graph, self.targets, self.baselines)
+            errors, gradients = self._own_gradients(*upload((graph, labels), self.team.device))
+
+        self.team.add_up([errors, *gradients.values()])
+        return torch.where(upload(labels.are_labelled, self.team.device), errors, self.recent_errors), gradients
+
+    def _own_gradients(self, graph: Graph, labels: Labels) -> tuple[Tensor, Gradients]:
+        """Return this rank's part of the mean errors and of the gradients."""
+        loss, errors = loss_and_errors(self._evaluate(graph), labels, self.recent_errors)
+        gradients = torch.autograd.grad(loss, list(self.weights.values()), materialize_grads=True)
+        return errors, dict(zip(self.weights, gradients, strict=True))
+
+    @torch.no_grad()
+    def _update(self, gradients: Gradients, step: Tensor, rate: Tensor) -> None:
         decay = DECAY / RATE / max(self.steps, 3000)
         muon(
             weights=[self.weights[name] for name in MATRICES],
@@ -75,30 +119,6 @@ class Learner:
             rate=rate,
             decay=0,
         )
-        return errors.mean(), rate
-
-    def gradients(self, step: int) -> tuple[Tensor, dict[str, Tensor]]:
-        """Return the (targets,) mean scaled errors of a step's whole batch, and the loss's gradient by each weight.
-
-        A target without a label in the batch gets its recent error.
-        """
-        batch = self.batches[step]
-        labels = self.baselines.regressed_labels(batch, self.targets)
-        counts = self.scales.new_tensor([np.count_nonzero(~np.isnan(values)) for values in labels])
-        own = self._own_share(batch)
-        outputs = self._evaluate(own)
-
-        errors, error_losses = self._summed_errors(outputs, own)
-        balance = 1 / self.recent_errors  # so that noisy targets do not drown the rest
-        loss = ((errors * balance / balance.mean() + error_losses) / counts.clamp(1)).mean()
-        for output, index in enumerate(self.baselines.two_part, len(self.targets)):
-            loss = loss + self._chance_loss(outputs.values[output], index, own, batch) / len(self.targets)
-
-        gradients = torch.autograd.grad(loss, list(self.weights.values()), materialize_grads=True)
-        errors = errors.detach()
-        self.team.add_up([errors, *gradients])
-        mean_errors = torch.where(counts > 0, errors / counts, self.recent_errors)
-        return mean_errors, dict(zip(self.weights, gradients, strict=True))
 
     def _own_share(self, batch: Structures) -> Structures:
         """The team shares out the atoms, which take the time. A structure goes to whoever has its middle atom."""
@@ -109,35 +129,8 @@ class Learner:
         first, last = np.searchsorted(middles, [atoms.start, atoms.stop])
         return batch[first:last]
 
-    def _evaluate(self, structures: Structures) -> Outputs:
-        graph = Graph.of(structures, self.cutoff, self.strength, self.team.device)
-        network = Network.of(self.weights, bf16=self.team.device.type == "cuda" and self.team.fast_bf16)
-        return network(graph, self.baselines.output_readouts, self.scales)
-
-    def _summed_errors(self, outputs: Outputs, structures: Structures) -> tuple[Tensor, Tensor]:
-        """Sum each target's absolute errors, and the squared misses of the logarithms that the network expected."""
-        labels = self.baselines.regressed_labels(structures, self.targets)
-        errors, error_losses = [], []
-        for index, baseline in enumerate(self.baselines.values(structures)):
-            wanted = self.scales.new_tensor((labels[index] - baseline) / self.baselines.scales[index])
-            predicted, log_expected = outputs.values[index], outputs.log_expected_errors[index]
-            if np.isnan(labels[index]).any():
-                known = ~wanted.isnan()
-                wanted, predicted, log_expected = wanted[known], predicted[known], log_expected[known]
-            absolute = (predicted - wanted).abs()
-            errors.append(absolute.sum())
-            log_actual = (absolute.detach() / self.recent_errors[index] + 0.05).log()
-            error_losses.append((log_expected - log_actual).square().sum())
-        return torch.stack(errors), torch.stack(error_losses)
-
-    def _chance_loss(self, outputs: Tensor, index: int, own: Structures, batch: Structures) -> Tensor:
-        """This rank's part of the mean cross entropy of whether a two-part target has another value than usual."""
-        target = self.targets[index]
-        labels = target.labels(own)
-        is_other = outputs.new_tensor(labels != target.usual_value)
-        is_known = outputs.new_tensor(~np.isnan(labels))
-        loss = functional.binary_cross_entropy_with_logits(LOGIT_GAIN * outputs, is_other, is_known, reduction="sum")
-        return loss / max(1, int(np.count_nonzero(~np.isnan(target.labels(batch)))))
+    def _evaluate(self, graph: Graph) -> Outputs:
+        return Network.of(self.weights)(graph, self.baselines.output_readouts, self.scales)
 
     def state(self) -> dict[str, Tensor]:
         """Return the live tensors that a checkpoint stores."""
@@ -148,6 +141,8 @@ class Learner:
     @torch.no_grad()
     def whitening(self, sample: Structures) -> Tensor:
         """Return the (scalars, scalars) map under which training atoms' features have unit length on average."""
-        features = torch.cat([self._evaluate(batch).features for batch, _ in sample.batches(4096)]).double()
+        graphs = (Graph.of(batch, self.cutoff, self.strength) for batch, _ in sample.batches(4096))
+        parts = [self._evaluate(upload(graph, self.team.device)).features for graph in graphs]
+        features = torch.cat(parts).cpu().double()
         variances, directions = torch.linalg.eigh(features.T @ features / len(features))
         return (directions * (len(variances) * (variances + 1e-6 * variances[-1])).rsqrt()).float()

@@ -7,22 +7,26 @@ For the pair of atom i and its neighbour j, with harmonics Y of their direction 
 
 Then x_i is divided by sqrt(SOFTNESS + its mean square). Products of features would otherwise grow without bound.
 
-`plain` says that in torch, and serves a GPU. On a CPU, two kernels do the same without storing anything for each pair.
+`plain` says that in torch, and serves a GPU. It takes the pairs in slices, which bounds its memory. On a CPU, two
+kernels do the same without storing anything for each pair.
 """
 
-from dataclasses import dataclass, fields
-from functools import cached_property
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 
 from molmill.kernels import kernel
 from molmill.lanes import SINGLES, add_to, element, load, root, splat, store, total
 
 FILTERS = 5
 SOFTNESS = 0.3
+SLICE_PAIRS = 1 << 16  # that `plain` takes at once
 
 
 @dataclass(frozen=True)
@@ -30,15 +34,16 @@ class Pairs:
     """Atom i has the pairs `offsets[i]:offsets[i + 1]`. A filter is three rows of a table, from `knots` on."""
 
     offsets: Tensor  # (atoms + 1,) int64
-    others: Tensor  # (pairs,) int64
+    centres: Tensor  # (pairs,) int64, the atom that receives the message
+    others: Tensor  # (pairs,) int64, the atom that sends it
     knots: Tensor  # (pairs,) int64
     weights: Tensor  # (pairs, 3) float32
     harmonics: Tensor  # (pairs, 8) float32: degree 1, then degree 2
 
     @cached_property
     def arrays(self) -> tuple[np.ndarray, ...]:
-        """Its tensors as numpy arrays, in the order in which the kernels take them."""
-        return tuple(getattr(self, field.name).numpy() for field in fields(self))
+        """What the kernels take, as numpy arrays in their order."""
+        return tuple(part.numpy() for part in (self.offsets, self.others, self.knots, self.weights, self.harmonics))
 
 
 def exchange(pairs: Pairs, table: Tensor, signals: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
@@ -54,20 +59,38 @@ def exchange(pairs: Pairs, table: Tensor, signals: Tensor, features: Tensor) -> 
 
 def plain(pairs: Pairs, table: Tensor, signals: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
     """Do as `exchange` does in plain torch, on any device. This is the reference for the kernels."""
-    centres = torch.repeat_interleave(pairs.offsets.diff(), output_size=len(pairs.others))
-    rows = pairs.knots[:, None] + torch.arange(3, device=table.device)
-    basis = table.new_zeros(len(rows), len(table)).scatter_(1, rows, pairs.weights.to(table.dtype))
+    slices = [slice(start, start + SLICE_PAIRS) for start in range(0, max(1, len(pairs.others)), SLICE_PAIRS)]
+    received: Callable[..., tuple[Tensor, Tensor]] = _received
+    if len(slices) > 1 and torch.is_grad_enabled():
+        # Autograd would keep several kB for every pair. This has it compute each slice again when it gets there.
+        received = partial(checkpoint, _received, use_reentrant=False, preserve_rng_state=False)
+
+    scalars, carried = received(pairs, slices[0], table, signals, features)
+    for part in slices[1:]:
+        more_scalars, more_carried = received(pairs, part, table, signals, features)
+        scalars, carried = scalars + more_scalars, carried + more_carried
+    summed = features + carried
+    return scalars, summed * torch.rsqrt(SOFTNESS + summed.square().mean((1, 2), keepdim=True))
+
+
+def _received(pairs: Pairs, part: slice, table: Tensor, signals: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
+    """Sum the messages of some of the pairs for each atom: the scalar ones, and those for its features."""
+    centres, others = pairs.centres[part], pairs.others[part]
+    rows = pairs.knots[part, None] + torch.arange(3, device=table.device)
+    basis = table.new_zeros(len(rows), len(table)).scatter_(1, rows, pairs.weights[part].to(table.dtype))
     w = (basis @ table.flatten(1)).unflatten(1, table.shape[1:]).unbind(1)  # five (pairs, channels) filters
     first = _first_harmonic(features.shape[1])
-    harmonics = pairs.harmonics[:, first : first + features.shape[1], None]
-    theirs = features[pairs.others]
-    _, key, value = signals[pairs.others].unbind(1)
-    z = signals[centres, 0] + key + w[0] + w[1] * (theirs * harmonics).sum(1) + (features[centres] * theirs).sum(1)
+    harmonics = pairs.harmonics[part, first : first + features.shape[1], None]
+
+    queries, keys, values = signals.unbind(1)
+    query, key, value = queries.index_select(0, centres), keys.index_select(0, others), values.index_select(0, others)
+    own, theirs = features.index_select(0, centres), features.index_select(0, others)
+    z = query + key + w[0] + w[1] * (theirs * harmonics).sum(1) + (own * theirs).sum(1)
     gate = 1 + z * torch.rsqrt(1 + z * z)
-    carried = (gate * w[3] * value)[:, None] * harmonics + (gate * w[4])[:, None] * theirs
-    scalars = torch.zeros_like(features[:, 0]).index_add(0, centres, gate * w[2] * value)
-    summed = features.index_add(0, centres, carried)
-    return scalars, summed * torch.rsqrt(SOFTNESS + summed.square().mean((1, 2), keepdim=True))
+    gated = gate * value
+    carried = (gated * w[3])[:, None] * harmonics + (gate * w[4])[:, None] * theirs
+    scalars = features.new_zeros(values.shape).index_add_(0, centres, gated * w[2])
+    return scalars, torch.zeros_like(features).index_add_(0, centres, carried)
 
 
 def _first_harmonic(components: int) -> int:

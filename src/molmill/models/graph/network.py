@@ -43,7 +43,7 @@ class Embedding:
 
     def __call__(self, graph: Graph) -> Tensor:
         """Return the (atoms, scalars) features."""
-        return torch.addmm(functional.embedding(graph.numbers, self.element), graph.states, self.state)
+        return torch.addmm(self.element.index_select(0, graph.numbers), graph.states, self.state)
 
 
 class Messages(NamedTuple):
@@ -149,14 +149,14 @@ class Network:
         return self.readout(graph, features, vectors, readouts, scales)
 
     @classmethod
-    def of(cls, weights: Weights, bf16: bool = False) -> "Network":
-        """Cut stacked weights into blocks, through which gradients flow back. `bf16` is for the rounds' layers."""
+    def of(cls, weights: Weights) -> "Network":
+        """Cut stacked weights into blocks, through which gradients flow back."""
 
-        def layers(name: str, in_bf16: bool) -> list[Linear]:
+        def layers(name: str) -> list[Linear]:
             pairs = zip(weights[name].unbind(), weights[f"{name}_bias"].unbind(), strict=True)
-            return [Linear(weight, bias, in_bf16) for weight, bias in pairs]
+            return [Linear(weight, bias) for weight, bias in pairs]
 
-        signals, hiddens, updates = layers("signal", bf16), layers("hidden", bf16), layers("update", bf16)
+        signals, hiddens, updates = layers("signal"), layers("hidden"), layers("update")
         mixes = weights["mix0"].unbind(), weights["mix1"].unbind()
         contexts = [*(Context(weight) for weight in weights["context"].unbind()), None]
         rounds = [
@@ -173,9 +173,9 @@ class Network:
             for index, filters in enumerate(weights["filter"].unbind())
         ]
         readout = Readout(
-            terms=layers("output", False)[0], log_expected_error=layers("hardness", False)[0], dipoles=weights["dipole"]
+            terms=layers("output")[0], log_expected_error=layers("hardness")[0], dipoles=weights["dipole"]
         )
-        return cls(Embedding(weights["element"], weights["state"]), rounds, layers("head", False)[0], readout)
+        return cls(Embedding(weights["element"], weights["state"]), rounds, layers("head")[0], readout)
 
 
 @cache

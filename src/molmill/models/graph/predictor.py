@@ -1,7 +1,7 @@
 """Trained graph networks as a predictor: the mean of its members."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from molmill.models.graph.readout import by_readout
 from molmill.models.graph.weights import Shape, Weights, check_weights, initial_weights
 from molmill.models.interface import Estimates, State
 from molmill.structures import WATER, Structures
-from molmill.training.team import CPU
+from molmill.training.devices import upload
 
 CHUNK_ATOMS = {"cpu": 1024, "cuda": 65536}  # at once; on a CPU their features then stay in the cache
 
@@ -51,6 +51,10 @@ class Ensemble:
         for weights in members.values():
             check_weights(weights, len(baselines.output_readouts))
         return cls(tuple(names), baselines, float(state["cutoff"]), float(state["strength"]), tuple(members.values()))
+
+    def on(self, device: torch.device) -> "Ensemble":
+        """Return this ensemble with its weights on a device."""
+        return replace(self, members=upload(self.members, device))
 
     def refusals(self, structures: Structures) -> dict[int, str]:
         """Refuse a structure with too many neighbours, and a crystal if a target is defined only for a molecule."""
@@ -92,18 +96,18 @@ class Ensemble:
 
     @torch.inference_mode()
     def _votes(self, structures: Structures) -> list[_Votes]:
-        device = torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_available() else CPU
-        members = [{name: tensor.to(device) for name, tensor in weights.items()} for weights in self.members]
-        networks = [Network.of(weights) for weights in members]
+        device = self.members[0]["element"].device
+        networks = [Network.of(weights) for weights in self.members]
         readouts = self.baselines.output_readouts
-        scales = torch.tensor(self.baselines.scales, dtype=torch.float32, device=device)
+        scales = upload(torch.tensor(self.baselines.scales, dtype=torch.float32), device)
 
-        # For each output, a (3, members, rows) array of each chunk.
-        chunks = [[np.empty((3, len(members), 0))] for _ in readouts]
+        # For each output, a (3, members, rows) tensor of each chunk. They stay on the device until all are made, so
+        # that the host finds the next chunk's neighbours while a GPU works.
+        chunks = [[scales.new_empty(3, len(networks), 0)] for _ in readouts]
         for batch, _ in structures.batches(CHUNK_ATOMS[device.type]) if len(structures) else ():
-            graph = Graph.of(batch, self.cutoff, self.strength, device)
+            graph = upload(Graph.of(batch, self.cutoff, self.strength), device)
             by_member = []
-            for network, weights in zip(networks, members, strict=True):
+            for network, weights in zip(networks, self.members, strict=True):
                 outputs = network(graph, readouts, scales)
                 leverage = (outputs.features @ weights["whitening"]).norm(dim=1, keepdim=True)
                 leverages = by_readout(
@@ -112,14 +116,17 @@ class Ensemble:
                 triples = zip(outputs.values, outputs.log_expected_errors, leverages, strict=True)
                 by_member.append([torch.stack(triple) for triple in triples])
             for output, own in enumerate(chunks):
-                own.append(torch.stack([member[output] for member in by_member], 1).cpu().numpy())
-        return [_Votes(*np.concatenate(own, axis=2)) for own in chunks]
+                own.append(torch.stack([member[output] for member in by_member], 1))
+
+        by_output = [torch.cat(own, 2) for own in chunks]
+        votes = torch.cat(by_output, 2).cpu().double().split([own.shape[2] for own in by_output], 2)
+        return [_Votes(*own.numpy()) for own in votes]
 
 
 def run_tiny_network(backward: bool) -> None:
     """Pass a molecule through a tiny network, which compiles the kernels of the messages."""
     initial = initial_weights(Shape(rounds=2, scalars=8, hidden=8, channels=(SINGLES, SINGLES)), outputs=1, seed=0)
     network = Network.of({name: tensor.requires_grad_() for name, tensor in initial.items()})
-    outputs = network(Graph.of(WATER, cutoff=2.0, strength=1.0, device=CPU), ["extensive"], torch.ones(1))
+    outputs = network(Graph.of(WATER, cutoff=2.0, strength=1.0), ["extensive"], torch.ones(1))
     if backward:
         outputs.values[0].sum().backward()

@@ -10,6 +10,7 @@ atom, charge   one for each atom; charges add up to the total    mean
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 import torch
@@ -50,8 +51,7 @@ class Readout:
         atom_errors = self.log_expected_error(features.detach())  # learning these must not change the values
 
         # A softmax over each structure's atoms.
-        is_weighted = torch.tensor([readout in WEIGHTED_READOUTS for readout in readouts], device=terms.device)
-        shares = (logits.clamp(-30, 30) * is_weighted).exp()
+        shares = (logits.clamp(-30, 30) * _are_weighted(tuple(readouts), terms.device)).exp()
         shares = shares / graph.for_atoms(graph.total(shares))
 
         # These four are computed for all the outputs at once, and each output takes its column of one.
@@ -67,7 +67,7 @@ class Readout:
         values = []
         for index, readout in enumerate(readouts):
             if readout == "dipole":
-                charges = TERM_SCALE * neutral[:, index] + shares[:, index] * graph.charges[graph.owners]
+                charges = TERM_SCALE * neutral[:, index] + shares[:, index] * graph.for_atoms(graph.charges)
                 moment = graph.total(charges[:, None] * graph.places + TERM_SCALE * vectors @ self.dipoles[:, index])
                 values.append(DEBYE_PER_E_ANGSTROM / scales[index] * (moment.square().sum(1) + 1e-12).sqrt())
             elif readout == "extent":
@@ -78,6 +78,13 @@ class Readout:
 
         errors = by_readout(readouts, of_structures=graph.total(shares.detach() * atom_errors), of_atoms=atom_errors)
         return Outputs(values, errors, features, shares)
+
+
+@cache
+@torch.inference_mode(False)  # or a fit could not use what a prediction had cached
+def _are_weighted(readouts: tuple[str, ...], device: torch.device) -> Tensor:
+    """An (outputs,) mask. It is cached because making a tensor from a list waits for a GPU."""
+    return torch.tensor([readout in WEIGHTED_READOUTS for readout in readouts], device=device)
 
 
 def by_readout(readouts: Sequence[str], of_structures: Tensor, of_atoms: Tensor) -> list[Tensor]:

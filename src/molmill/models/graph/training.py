@@ -11,6 +11,7 @@ from molmill.models.description import Description
 from molmill.models.graph import efforts
 from molmill.models.graph.baselines import fit_baselines
 from molmill.models.graph.learner import Learner
+from molmill.models.graph.memory import check_room
 from molmill.models.graph.settings import Settings
 from molmill.models.graph.weights import Shape
 from molmill.models.interface import Fit, State
@@ -36,6 +37,7 @@ class Member:
     cutoff: float  # Å
     batch: int  # structures
     batch_atoms: int  # on average
+    largest: int  # atoms in one structure
     epochs: float
     steps: int | None  # in place of the epochs
     seed: int
@@ -51,6 +53,9 @@ class Member:
         sample = examples.read(np.arange(count) * len(examples) // count)
         neighbours = len(find_neighbours(sample, self.cutoff).atoms) / len(sample.numbers)
         strength = min(1.0, (USUAL_NEIGHBOURS / max(1.0, neighbours)) ** 0.5)
+        if session.team.device.type == "cuda":
+            atoms = self.batch_atoms + self.largest
+            check_room(session.team.device, self.shape, atoms, pairs=round(atoms * neighbours))
 
         batches = Batches(examples, self.batch, self.seed)
         steps = self.steps or math.ceil(self.epochs * batches.per_epoch)
@@ -114,6 +119,7 @@ def members(settings: Settings, fit: Fit) -> list[Member]:
             cutoff=settings.cutoff or efforts.CUTOFF,
             batch=batch,
             batch_atoms=round(batch * mean_atoms),
+            largest=fit.largest,
             epochs=settings.epochs or schedule.epochs,
             steps=settings.steps,
             seed=seed,

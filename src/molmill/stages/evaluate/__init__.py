@@ -31,9 +31,9 @@ def run(context: Context) -> EvaluateFacts:
     settings, shards = context.settings(EvaluateSettings), Shards(context)
     fits = trained_fits(context, settings)
     description = fits[0].description
-    prepare_ranks(context, description)
+    placement = prepare_ranks(context, description)
 
-    cache = ModelCache()
+    cache = ModelCache(placement.device if placement else None)
     fits = calibrated(context, shards, fits, cache)
     tested = predict_test_structures(context, shards, fits, cache)
     cache.clear()

@@ -1,6 +1,7 @@
 """The fits that train stored, as evaluate loads them."""
 
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from molmill.models.description import Description
 from molmill.models.interface import State
@@ -11,6 +12,9 @@ from molmill.runtime.settings import EvaluateSettings
 from molmill.storage.arrays import read_arrays
 from molmill.storage.receipts import Receipt, digest
 from molmill.storage.typed_json import as_json
+
+if TYPE_CHECKING:
+    import torch
 
 
 @dataclass(frozen=True)
@@ -37,7 +41,8 @@ class TrainedFit:
 class ModelCache:
     """Holds the fit that a rank used last, as a model. A rank never holds two."""
 
-    def __init__(self) -> None:
+    def __init__(self, device: "torch.device | None") -> None:
+        self._device = device  # of a network
         self._fit: TrainedFit | None = None
         self._model: Model | None = None
 
@@ -46,6 +51,8 @@ class ModelCache:
         if self._model is None or fit is not self._fit:
             self.clear()
             self._fit, self._model = fit, Model(fit.state(), fit.description)
+            if self._device:
+                self._model.move_to(self._device)
         return self._model
 
     def clear(self) -> None:

@@ -1,7 +1,9 @@
 """Predict: the root cuts the input into frames, and every rank parses and predicts its share into one part."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from molmill.errors import MolmillError
 from molmill.formats.records import Numbered
@@ -10,6 +12,7 @@ from molmill.inputs.frames import frames, in_batches, shard_atoms
 from molmill.models.description import Description
 from molmill.models.kinds import is_network
 from molmill.models.model import compile_kernels, load_model
+from molmill.parallel.wishes import wanted_device
 from molmill.runtime.context import Context, Task
 from molmill.runtime.facts import PredictFacts
 from molmill.runtime.settings import PredictSettings
@@ -19,6 +22,9 @@ from molmill.storage.receipts import Receipt, checksum
 from molmill.storage.shards import join_tables, part
 from molmill.storage.typed_json import as_json
 
+if TYPE_CHECKING:
+    from molmill.parallel.placement import Placement
+
 FOLDER, JOINED = "predictions", "joined"
 
 
@@ -26,10 +32,12 @@ def run(context: Context) -> PredictFacts:
     """Write a part for each shard of the input into predictions/ and, if one file is wanted, join them."""
     settings = context.settings(PredictSettings)
     source, options, suffix = Path(settings.path), settings.reading, settings.suffix or ".parquet"
-    model = load_model(settings.model)
+    model = load_model(settings.model, device="cpu")
     if checksum(Path(settings.model)) != settings.model_checksum:
         raise MolmillError(f"{settings.model} changed just now; run the same command again")
-    prepare_ranks(context, model.description)
+    placement = prepare_ranks(context, model.description)
+    if placement:
+        model.move_to(placement.device)
 
     def tasks() -> Iterator[Task]:
         batches = in_batches(frames(source, options), lambda index: shard_atoms(index, settings.shard_atoms))
@@ -50,16 +58,21 @@ def run(context: Context) -> PredictFacts:
     if settings.suffix:
         task = context.task(JOINED, [receipt.checksum for receipt in parts])
         context.run_on_root("joined", task, lambda path: _join(parts, suffix, path))
-    return facts
+    return replace(facts, decisions=placement.decisions if placement else [])
 
 
-def prepare_ranks(context: Context, description: Description) -> None:
-    """Give each rank its GPU if this model can use one, and compile the kernels that it predicts with."""
-    if is_network(description.kind):
-        from molmill.training.team import Team, device_of  # which imports torch
+def prepare_ranks(context: Context, description: Description) -> "Placement | None":
+    """Compile the kernels that a model predicts with and, if it is a network, give out the GPUs.
 
-        Team(device=device_of(context.ranks.local_rank)).claim_device()
+    The ranks that get none predict on their own cores, as reading and checking the structures takes longer than a
+    GPU takes to predict them.
+    """
     context.compile_kernels(lambda: compile_kernels(description))
+    if not is_network(description.kind):
+        return None
+    from molmill.parallel.placement import place_ranks  # which imports torch
+
+    return place_ranks(context.ranks, wanted_device())
 
 
 def _total(parts: Sequence[PredictFacts]) -> PredictFacts:

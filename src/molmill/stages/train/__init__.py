@@ -49,10 +49,11 @@ def run(context: Context) -> TrainFacts:
         write_arrays(path, pieces[number].train(examples_of(number)), {}, packed=True)
 
     context.compile_kernels(lambda: kind.compile_kernels(training=True))
+    decisions = []
     if isinstance(model, NetworkSettings):
         from molmill.stages.train.networks import NetworkTraining  # which imports torch
 
-        NetworkTraining(context, model, pieces, tasks, examples_of).run()
+        decisions = NetworkTraining(context, model, pieces, tasks, examples_of).run()
     else:
         context.run_tasks("pieces", tasks, work, unit="tasks")
     context.remove_others(folder, "*.h5", keep=[task.path for task in tasks])
@@ -69,7 +70,8 @@ def run(context: Context) -> TrainFacts:
                 pieces=[task.path for task, piece in zip(tasks, pieces, strict=True) if piece.fit.name == fit.name],
             )
             for fit, own in zip(fits, sets, strict=True)
-        ]
+        ],
+        decisions=decisions,
     )
 
 

@@ -11,17 +11,21 @@ from typing import Any
 
 import torch
 
+from molmill.decisions import Decision
+from molmill.display import counted
 from molmill.errors import InterruptionError
 from molmill.models.interface import NetworkTask, State
 from molmill.models.settings import NetworkSettings
 from molmill.parallel.launchers import cores, cores_per_rank
+from molmill.parallel.placement import Placement, place_ranks
 from molmill.parallel.process_group import ProcessGroup, joined
+from molmill.parallel.wishes import wanted_device
 from molmill.runtime.context import Context, Task
 from molmill.storage.arrays import write_arrays
 from molmill.storage.receipts import STATE, Receipt
 from molmill.training.examples import Examples
 from molmill.training.loop import Session
-from molmill.training.team import Team, device_of
+from molmill.training.team import Team
 
 MAX_THREADS = 8  # the batches are too small for more
 
@@ -46,29 +50,36 @@ class NetworkTraining:
     tasks: Sequence[Task]
     examples_of: Callable[[int], Examples[Any]]
 
-    def run(self) -> None:
-        """Train every network that is not stored yet, and list all their receipts as the job's pieces."""
+    def run(self) -> list[Decision]:
+        """Train every network that is not stored yet, and list all their receipts as the job's pieces.
+
+        Return the decision about the device, if there was one to take.
+        """
         context = self.context
         if context.is_forced:
             context.ranks.from_root(self._remove_checkpoints)
         context.stop.graceful = True
-        layout = self._layout()
+        placement = place_ranks(context.ranks, wanted_device())
+        layout = self._layout(placement)
+        if context.ranks.is_root:
+            team = f"{counted(layout.team_size, 'rank')} with {counted(layout.threads, 'thread')} each"
+            print(f"training {counted(layout.teams, 'network')} at a time, each on {team}", flush=True)
+
         torch.set_num_threads(layout.threads)
         if layout.team_size > 1:
-            self._train_in_teams(layout)
+            self._train_in_teams(layout, placement.device)
         else:
-            self._train_alone(layout)
+            self._train_alone(layout, placement.device)
         context.ranks.from_root(self._remove_checkpoints)
+        return placement.decisions
 
-    def _layout(self) -> _Layout:
+    def _layout(self, placement: Placement) -> _Layout:
         ranks = self.context.ranks
-        gpus = torch.cuda.device_count()
-        are_able = ranks.allgather(not gpus or ranks.local_rank < gpus)
-        able_ranks = [rank for rank, is_able in enumerate(are_able) if is_able]
+        able_ranks = list(placement.gpus or range(ranks.size))
 
         if self.settings.distribute is None:
             ranks_for_each = len(able_ranks) // len(self.tasks)
-            team_size = max(1, min(ranks_for_each, self.networks[0].useful_ranks(bool(gpus))))
+            team_size = max(1, min(ranks_for_each, self.networks[0].useful_ranks(bool(placement.gpus))))
         else:
             team_size = len(able_ranks) if self.settings.distribute else 1
         teams = min(len(self.tasks), len(able_ranks) // team_size)
@@ -79,16 +90,16 @@ class NetworkTraining:
         threads = max(1, min(MAX_THREADS, cores_on_node // busy_on_node))
         return _Layout(able_ranks, team_size, teams, threads)
 
-    def _train_alone(self, layout: _Layout) -> None:
-        team = Team(device=device_of(self.context.ranks.local_rank))
+    def _train_alone(self, layout: _Layout, device: torch.device) -> None:
+        team = Team(device=device)
 
         def work(number: int, path: Path) -> None:
             torch.set_num_threads(layout.threads)  # again, since the root works in a thread of its own
             _save(self._train(number, team), path)
 
-        self.context.run_tasks("pieces", self.tasks, work, unit="networks")
+        self.context.run_tasks("pieces", self.tasks, work, unit="networks", workers=layout.able_ranks)
 
-    def _train_in_teams(self, layout: _Layout) -> None:
+    def _train_in_teams(self, layout: _Layout, device: torch.device) -> None:
         """Consecutive ranks form a team, and the teams take the tasks in turn. The ranks that are left over wait."""
         ranks = self.context.ranks
         members = layout.able_ranks[: layout.teams * layout.team_size]
@@ -98,7 +109,7 @@ class NetworkTraining:
         found: list[Receipt] = []
         made: list[Receipt] = []
         if number < layout.teams:
-            with joined(comm) as team, suppress(InterruptionError):
+            with joined(comm, device) as team, suppress(InterruptionError):
                 for task in self.tasks[number :: layout.teams]:
                     self._train_together(task, team, found, made)
 
@@ -123,6 +134,7 @@ class NetworkTraining:
 
     def _train(self, number: int, team: Team) -> State:
         task = self.tasks[number]
+        team.claim_device()
         session = Session(
             checkpoint=self._checkpoints / Path(task.path).stem,
             key=task.key,
