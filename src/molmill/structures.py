@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from itertools import chain, pairwise
+from dataclasses import dataclass, field, replace
+from itertools import accumulate, chain, pairwise
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from molmill.errors import MolmillError
-from molmill.record import Record
+from molmill.record import ATOM_VALUES, STRUCTURE_VALUES, Record
 from molmill.units import common_units
 
 if TYPE_CHECKING:
@@ -20,6 +20,7 @@ StructuresLike: TypeAlias = "Structures | Atoms | Iterable[Atoms]"
 
 PER_STRUCTURE = ("ids", "names", "charges", "multiplicities", "cells", "pbc", "bonds")
 PER_ATOM = ("numbers", "positions", "formal_charges")
+NAMED_VALUES = STRUCTURE_VALUES + ATOM_VALUES
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -27,8 +28,9 @@ class Structures:
     """A batch of molecules or periodic structures of any sizes, with their properties.
 
     The atoms are laid end to end: structure i owns atoms `offsets[i]:offsets[i + 1]`. A field is a named number for
-    each structure or atom, such as an energy, and a tag is a named text for each structure. Lengths are in Å and
-    charges in e. A missing value of a field is NaN.
+    each structure or atom, such as an energy. A vector field has several numbers, such as a force or a stress, and a
+    tag is a named text. Lengths are in Å and charges in e. A missing value of a field is NaN, and so is the end of a
+    vector that is shorter than the others of its name.
     """
 
     offsets: np.ndarray  # (structures + 1,) int64
@@ -46,7 +48,9 @@ class Structures:
     atom_fields: dict[str, np.ndarray] = field(default_factory=dict)  # each (atoms,) float64
     tags: dict[str, np.ndarray] = field(default_factory=dict)  # each (structures,) str objects, "" where missing
     units: dict[str, str] = field(default_factory=dict)  # only for fields whose unit is known, or is `MIXED`
-    vectors: frozenset[str] = frozenset()  # the names of the vectors and tensors that the input has; they are not kept
+    vector_fields: dict[str, np.ndarray] = field(default_factory=dict)  # each (structures, components) float64
+    atom_vector_fields: dict[str, np.ndarray] = field(default_factory=dict)  # each (atoms, components) float64
+    atom_tags: dict[str, np.ndarray] = field(default_factory=dict)  # each (atoms,) str objects, "" where missing
 
     @classmethod
     def from_arrays(cls, sizes: Any, numbers: Any, positions: Any, **given: Any) -> Structures:
@@ -77,6 +81,7 @@ class Structures:
         # A record without formal charges has none in its mapping, so that stacking gives its atoms 0.
         stated = [{} if record.formal_charges is None else {"formal": record.formal_charges} for record in records]
         formal_charges = stack_columns(stated, sizes, 0).get("formal", np.zeros(sum(sizes)))
+        vectors = [{name: values[None] for name, values in record.vector_fields.items()} for record in records]
         return cls.from_arrays(
             sizes,
             np.concatenate([np.empty(0, np.uint8), *(record.numbers for record in records)]),
@@ -93,13 +98,17 @@ class Structures:
             atom_fields=stack_columns([record.atom_fields for record in records], sizes, np.nan),
             tags=stack_values([record.tags for record in records], ""),
             units=_units_of_records(records),
-            vectors=frozenset(name for record in records for name in record.vectors),
+            vector_fields=stack_columns(vectors, [1] * len(records), np.nan),
+            atom_vector_fields=stack_columns([record.atom_vector_fields for record in records], sizes, np.nan),
+            atom_tags=stack_columns([record.atom_tags for record in records], sizes, ""),
         )
 
     def records(self) -> Iterator[Record]:
         """Yield each structure as a `Record`, with the fields and tags that it has a value for."""
         for index, (first, last) in enumerate(pairwise(self.offsets.tolist())):
             fields = {name: float(values[index]) for name, values in self.fields.items() if not np.isnan(values[index])}
+            vectors = _own_vectors(self.vector_fields, slice(index, index + 1))
+            atom_tags = {name: values[first:last] for name, values in self.atom_tags.items()}
             yield Record(
                 numbers=self.numbers[first:last],
                 positions=self.positions[first:last],
@@ -114,7 +123,9 @@ class Structures:
                 atom_fields={name: values[first:last] for name, values in self.atom_fields.items()},
                 tags={name: values[index] for name, values in self.tags.items() if values[index]},
                 units=dict(self.units),
-                vectors=tuple(sorted(self.vectors)),
+                vector_fields={name: values[0] for name, values in vectors.items()},
+                atom_vector_fields=_own_vectors(self.atom_vector_fields, slice(first, last)),
+                atom_tags={name: values for name, values in atom_tags.items() if any(values)},
             )
 
     @classmethod
@@ -138,14 +149,15 @@ class Structures:
             return cls.from_arrays([], [], [])
         counts = [len(batch) for batch in batches]
         atom_counts = [len(batch.numbers) for batch in batches]
+        named = {}
+        for kind in NAMED_VALUES:
+            lengths = atom_counts if kind in ATOM_VALUES else counts
+            named[kind] = stack_columns([getattr(batch, kind) for batch in batches], lengths, missing_value(kind))
         return cls.from_arrays(
             np.concatenate([batch.sizes for batch in batches]),
             **{name: np.concatenate([getattr(batch, name) for batch in batches]) for name in PER_STRUCTURE + PER_ATOM},
-            fields=stack_columns([batch.fields for batch in batches], counts, np.nan),
-            atom_fields=stack_columns([batch.atom_fields for batch in batches], atom_counts, np.nan),
-            tags=stack_columns([batch.tags for batch in batches], counts, ""),
+            **named,
             units=common_units((batch.units, batch.valued_fields) for batch in batches),
-            vectors=frozenset(name for batch in batches for name in batch.vectors),
         )
 
     @property
@@ -199,8 +211,19 @@ class Structures:
 
     @property
     def valued_fields(self) -> list[str]:
-        """The names of the fields, of structures or of atoms, that have a value somewhere in this batch."""
-        return [name for name, values in (self.fields | self.atom_fields).items() if not np.isnan(values).all()]
+        """The names of the fields, scalar or vector, that have a value somewhere in this batch."""
+        numeric = self.fields | self.atom_fields | self.vector_fields | self.atom_vector_fields
+        return [name for name, values in numeric.items() if not np.isnan(values).all()]
+
+    @property
+    def vectors(self) -> frozenset[str]:
+        """The names of the vector fields, of structures or of atoms."""
+        return frozenset((*self.vector_fields, *self.atom_vector_fields))
+
+    def without_values(self) -> Structures:
+        """Return the batch without any of its fields, tags and units."""
+        emptied: dict[str, Any] = {kind: {} for kind in (*NAMED_VALUES, "units")}
+        return replace(self, **emptied)
 
     def sum_by_structure(self, values: np.ndarray) -> np.ndarray:
         """Add up (atoms,) values within each structure, which gives (structures,) sums."""
@@ -241,15 +264,16 @@ class Structures:
             atoms: Any = slice(starts[0], starts[-1] + sizes[-1])
         else:
             atoms = np.arange(sizes.sum()) + np.repeat(starts - (np.cumsum(sizes) - sizes), sizes)
+        named = {}
+        for kind in NAMED_VALUES:
+            chosen = atoms if kind in ATOM_VALUES else rows
+            named[kind] = {name: values[chosen] for name, values in getattr(self, kind).items()}
         return self.from_arrays(
             sizes,
             **{name: getattr(self, name)[atoms] for name in PER_ATOM},
             **{name: getattr(self, name)[rows] for name in PER_STRUCTURE},
-            fields={name: values[rows] for name, values in self.fields.items()},
-            atom_fields={name: values[atoms] for name, values in self.atom_fields.items()},
-            tags={name: values[rows] for name, values in self.tags.items()},
+            **named,
             units=self.units,
-            vectors=self.vectors,
         )
 
     def __repr__(self) -> str:
@@ -278,8 +302,23 @@ def as_structures(structures: StructuresLike) -> Structures:
 
 def _units_of_records(records: Sequence[Record]) -> dict[str, str]:
     """Find each field's unit. A file's records are mostly alike, so only their distinct layouts are compared."""
-    layouts = dict.fromkeys((tuple(record.units.items()), (*record.fields, *record.atom_fields)) for record in records)
+    layouts = dict.fromkeys((tuple(record.units.items()), record.numeric_names) for record in records)
     return common_units((dict(units), names) for units, names in layouts)
+
+
+def _own_vectors(columns: dict[str, np.ndarray], rows: slice) -> dict[str, np.ndarray]:
+    """Return these rows of each vector field that has values there, without the NaN that pad a shorter vector."""
+    own = {}
+    for name, values in columns.items():
+        valued = np.flatnonzero(~np.isnan(values[rows]).all(axis=0))
+        if len(valued):
+            own[name] = values[rows, : valued[-1] + 1]
+    return own
+
+
+def missing_value(kind: str) -> float | str:
+    """Return what stands for a missing value in one of NAMED_VALUES: an empty text for tags, and otherwise NaN."""
+    return "" if kind.endswith("tags") else np.nan
 
 
 def stack_values(rows: Sequence[dict[str, Any]], missing: float | str) -> dict[str, np.ndarray]:
@@ -294,15 +333,20 @@ def stack_columns(
 ) -> dict[str, np.ndarray]:
     """Join the named columns of several parts end to end.
 
-    `lengths` are the parts' row counts. A part that lacks a column gets that many rows of `missing`.
+    `lengths` are the parts' row counts. A part that lacks a column gets that many rows of `missing`, and a vector with
+    fewer components than the others is padded with it.
     """
     dtype = object if isinstance(missing, str) else np.float64
-    names = dict.fromkeys(name for part in parts for name in part)
+    starts = [0, *accumulate(lengths)]
     columns = {}
-    for name in names:
-        pieces = [
-            part[name] if name in part else np.full(length, missing, dtype)
-            for part, length in zip(parts, lengths, strict=True)
-        ]
-        columns[name] = np.concatenate(pieces, dtype=dtype)
+    for name in dict.fromkeys(chain.from_iterable(parts)):
+        shapes = {part[name].shape[1:] for part in parts if name in part}
+        if len(shapes) == 1 and all(name in part for part in parts):
+            columns[name] = np.concatenate([part[name] for part in parts], dtype=dtype)
+            continue
+        columns[name] = np.full((starts[-1], *max(shapes)), missing, dtype)
+        for part, (start, stop) in zip(parts, pairwise(starts), strict=True):
+            if name in part:
+                components = [slice(count) for count in part[name].shape[1:]]
+                columns[name][slice(start, stop), *components] = part[name]
     return columns

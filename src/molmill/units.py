@@ -1,12 +1,14 @@
-"""Units that a study may state, and their conversion to molmill's: Å, eV, e and D."""
+"""Units that a study may state, and their conversion to molmill's: Å, eV, eV/Å, e and D."""
 
 from collections.abc import Collection, Iterable, Mapping
+from typing import Any
 
 from molmill.record import Record
 
 MIXED = "mixed"  # the unit of a field for which some records state one, and others none or another
 HARTREE = 27.211386245988  # eV
 BOHR = 0.529177210903  # Å
+NANOMETRE = 10.0  # Å
 KCAL_PER_MOL = 1 / 23.060547830619  # eV
 KJ_PER_MOL = 1 / 96.48533212  # eV
 DEBYE_PER_E_ANGSTROM = 4.80320471
@@ -14,10 +16,15 @@ DEBYE_PER_E_ANGSTROM = 4.80320471
 _CONVERSIONS: dict[str, dict[str, float]] = {
     "eV": {"ev": 1, "mev": 1e-3, "hartree": HARTREE, "ha": HARTREE, "eh": HARTREE, "ry": HARTREE / 2}
     | {"kcal/mol": KCAL_PER_MOL, "kj/mol": KJ_PER_MOL},
-    "Å": {"å": 1, "angstrom": 1, "ang": 1, "bohr": BOHR, "a0": BOHR, "nm": 10},
+    "Å": {"å": 1, "angstrom": 1, "ang": 1, "bohr": BOHR, "a0": BOHR, "nm": NANOMETRE},
     "Å²": {"å²": 1, "angstrom^2": 1, "bohr^2": BOHR**2, "a0^2": BOHR**2},
     "Å³": {"å³": 1, "angstrom^3": 1, "bohr^3": BOHR**3, "a0^3": BOHR**3},
     "D": {"d": 1, "debye": 1},
+}
+_CONVERSIONS["eV/Å"] = {  # a force is any unit of energy over any unit of length
+    f"{energy}/{length}": in_ev / in_angstrom
+    for energy, in_ev in _CONVERSIONS["eV"].items()
+    for length, in_angstrom in _CONVERSIONS["Å"].items()
 }
 
 
@@ -39,12 +46,11 @@ def give_units(record: Record, stated: Mapping[str, str]) -> None:
     A field to which the record's own file gives a unit is left as it is.
     """
     for name, unit in stated.items():
-        if name not in record.units and name in record.fields:
-            record.units[name], factor = standard(unit)
-            record.fields[name] *= factor
-        elif name not in record.units and name in record.atom_fields:
-            record.units[name], factor = standard(unit)
-            record.atom_fields[name] = record.atom_fields[name] * factor
+        values: Any
+        for values in record.fields, record.atom_fields, record.vector_fields, record.atom_vector_fields:
+            if name in values and name not in record.units:
+                record.units[name], factor = standard(unit)
+                values[name] = values[name] * factor
 
 
 def common_units(parts: Iterable[tuple[Mapping[str, str], Collection[str]]]) -> dict[str, str]:

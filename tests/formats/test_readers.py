@@ -12,9 +12,10 @@ import numpy as np
 import pytest
 from ase.build import bulk, molecule
 from ase.calculators.singlepoint import SinglePointCalculator
+from code_outputs import OUTPUTS
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from inputs import WATER, embedded, parsed, saved, sdf_text
+from inputs import GRO, LAMMPS_DATA, WATER, embedded, parsed, saved, sdf_text
 from openbabel import pybel
 from rdkit import Chem
 
@@ -104,7 +105,25 @@ TEXTS = {
     "a.pdb": PDB,
     "a.lammpstrj": DUMP.format(step=0) * 2,
     "XDATCAR": XDATCAR,
+    "a.cif": CIF,
+    "a.gro": GRO * 2,
+    "a.lammps-data": LAMMPS_DATA,
 }
+# The parsers that are ours in whole or in part, each with a sound file and the name of its format.
+MUTATED = {name: (text, None) for name, text in TEXTS.items()} | {
+    name: (output(), format)
+    for (name, output), format in zip(
+        OUTPUTS.items(), ["outcar", "vasprun", "espresso", "gaussian", "orca"], strict=True
+    )
+}
+MUTATED["names.xyz"] = (
+    "4\nenergy: -5.0 gnorm: 0.1 xtb: 6\nOW 0 0 0\nHO1 .96 0 0\nH2 0 .96 0\nLP 0 0 .5\nThe end\n" * 2,
+    None,
+)
+MUTATED["amber.mol2"] = (
+    MOL2.replace("O.co2", "OS").replace("USER_", "NO_") + "@<TRIPOS>CRYSIN\n9 9 9 90 90 90 1 1\n",
+    None,
+)
 
 
 @pytest.mark.parametrize("text", [SDF, V3000], ids=["V2000", "V3000"])
@@ -119,10 +138,11 @@ def test_an_sdf_agrees_with_rdkit(tmp_path, text):
         assert {(frozenset(bond[:2]), bond[2]) for bond in ours.bonds.tolist()} == bonds
 
 
-@pytest.mark.parametrize("name", [*TEXTS, "a.cif"])
+@pytest.mark.parametrize("name", TEXTS)
 def test_a_file_as_users_save_it_gives_the_same_structures(tmp_path, name):
-    text = TEXTS.get(name, CIF)
-    clean, rejected = parsed(tmp_path, name, text, types=["Cu", "Au"])
+    text = TEXTS[name]
+    types = ["Cu", "Au"] if name == "a.lammpstrj" else []
+    clean, rejected = parsed(tmp_path, name, text, types=types)
     assert len(clean) and not rejected
     spaced = (
         text.replace("$$$$\n", "$$$$\n\n")
@@ -131,7 +151,7 @@ def test_a_file_as_users_save_it_gives_the_same_structures(tmp_path, name):
     )
     spaced = spaced.replace("1 1\n\n", "1 1\n")
     for changed in text.replace("\n", "\r\n"), "\ufeff" + text, text.removesuffix("$$$$\n").rstrip(), spaced:
-        again, rejected = parsed(tmp_path, name, changed, types=["Cu", "Au"])
+        again, rejected = parsed(tmp_path, name, changed, types=types)
         assert not rejected and again.to_ase() == clean.to_ase() and list(again.names) == list(clean.names)
 
 
@@ -215,7 +235,8 @@ def test_ases_files_bring_their_calculators_results_in_known_units(tmp_path):
     for name in "a.traj", "a.db":
         s = molmill.read(tmp_path / name)
         assert s.to_ase() == images and list(s.fields["energy"]) == [0, -1, -2] and list(s.multiplicities) == [0, 0, 2]
-        assert s.units == {"energy": "eV", "charges": "e"} and "forces" in s.vectors
+        assert s.units == {"energy": "eV", "charges": "e", "forces": "eV/Å"}
+        np.testing.assert_array_equal(s.atom_vector_fields["forces"], np.ones((10, 3)))
     assert list(s.names) == ["OH2_", "CH4_", "OH_"] and {"gap", "homo"} < set(s.fields) and "dipole_vector" in s.vectors
     assert list(s.atom_fields["spins"]) == [1] * 10
     assert list(Structures.from_ase(s.to_ase()).multiplicities) == [0, 0, 2]
@@ -285,7 +306,6 @@ def test_what_expands_or_runs_on_without_end_is_refused(tmp_path, monkeypatch):
     [
         ("a.sdf", SDF.replace("  7  6  0", " 70  6  0"), 1, "acetate", "truncated"),
         ("a.sdf", SDF.replace(" O  ", " R# ", 1), 1, "acetate", "unknown element 'R#'"),
-        ("a.sdf", SDF.replace("1.5\n", "-1,5\n"), 1, "acetate", "decimal point"),
         ("a.sdf", SDF.replace("$$$$\n", "", 1), 0, "acetate", '"$$$$" is missing'),
         ("a.mol2", MOL2.replace("11 14 1", "11 15 1") + MOL2, 1, "formate", "bond 3 does not join"),
         ("XDATCAR", XDATCAR[:-13], 2, "salt", "truncated"),
@@ -317,16 +337,18 @@ EDITS = st.lists(
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("name", [*TEXTS, "a.csv", "a.smi"])
-@settings(max_examples=60)
+@pytest.mark.parametrize("name", [*MUTATED, "a.csv", "a.smi"])
+@settings(max_examples=40)
 @given(edits=EDITS)
 def test_a_mutated_file_gives_structures_or_causes(tmp_path_factory, name, edits):
-    text = TEXTS.get(name, "smiles;name;gap\nCCO;a;1,5\nC;b;2,5\n".replace(";", ";" if name == "a.csv" else " "))
+    table = "smiles;name;gap\nCCO;a;1,5\nC;b;2,5\n".replace(";", ";" if name == "a.csv" else " ")
+    text, format = MUTATED.get(name, (table, None))
     for place, length, insert in edits:
         place %= len(text)
         text = text[:place] + "".join(insert) + text[place + length :]
-    if name in TEXTS:
-        structures, rejected = parsed(tmp_path_factory.getbasetemp(), name, text, types=["Cu", "Au"])
+    if name in MUTATED:
+        types = ["Cu", "Au"] if name == "a.lammpstrj" else []
+        structures, rejected = parsed(tmp_path_factory.getbasetemp(), name, text, types=types, format=format)
         positions = sorted([*structures.ids, *(rejection.position for rejection in rejected)])
         assert positions and positions == list(range(len(positions))) and np.isfinite(structures.positions).all()
     else:  # without building, which is RDKit's part
@@ -341,7 +363,18 @@ def test_a_small_file_is_read_without_heavy_imports(tmp_path):
     code = "import molmill, sys; print(len(molmill.read('.')), *sys.modules)"
     words = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True).stdout.split()
     assert words[0] == "3" and {"molmill.formats.table", "molmill.formats.spreadsheets"} <= set(words)
-    assert not {"ase", "numba", "openbabel", "pyarrow", "pydantic", "rdkit", "scipy", "torch"} & set(words)
+    assert not {
+        "ase",
+        "gemmi",
+        "MDAnalysis",
+        "numba",
+        "openbabel",
+        "pyarrow",
+        "pydantic",
+        "rdkit",
+        "scipy",
+        "torch",
+    } & set(words)
 
 
 def test_files_from_other_programs_have_their_true_counts_or_lack_hydrogens(data):

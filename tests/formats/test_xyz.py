@@ -149,7 +149,7 @@ def test_a_large_compressed_file_is_read_whole_or_refused(tmp_path):
         ("a.xyz", b"", "empty"),
         ("a.xyz", WATER.encode("utf-16"), "UTF-8"),
         ("a.xyz", b"1\n" + b"x" * 2_000_000, "longer than"),
-        ("a.docx", b"", "reads .xyz"),
+        ("a.docx", b"", "cannot read this file.*reads XYZ.*data.format to one of: xyz, sdf"),
     ],
     ids=["empty", "utf-16", "long line", "other format"],
 )

@@ -160,3 +160,30 @@ def test_a_gas_is_read_once_its_file_or_the_study_states_the_unit(tmp_path):
     gas = bulk("Ar", "fcc", 30, cubic=True)
     assert len(molmill.read(saved(tmp_path, "a.lammpstrj", dump(gas, "metal")), types=["Ar"])) == 2
     assert len(molmill.read(saved(tmp_path, "b.lammpstrj", dump(gas)), types=["Ar"], length_unit="angstrom")) == 2
+
+
+@pytest.mark.parametrize("orders", [(2, 1), (1, 1), (2, 2), ("ar", "ar")])
+def test_a_nitro_group_is_whole_however_a_file_without_formal_charges_writes_it(tmp_path, orders):
+    mol = embedded("FC(F)(F)[N+](=O)[O-]")
+    atoms = [f"{a.GetIdx() + 1} X {x} {y} {z} {a.GetSymbol()}" for a, (x, y, z) in zip(mol.GetAtoms(), mol.GetConformer().GetPositions(), strict=True)]
+    pairs = zip(mol.GetBonds(), (1, 1, 1, 1, *orders), strict=True)
+    bonds = [f"1 {bond.GetBeginAtomIdx() + 1} {bond.GetEndAtomIdx() + 1} {order}" for bond, order in pairs]
+    text = "\n".join(["@<TRIPOS>MOLECULE", "nitro", "7 6", "@<TRIPOS>ATOM", *atoms, "@<TRIPOS>BOND", *bonds])
+    assert list(molmill.read(saved(tmp_path, "a.mol2", text)).charges) == [0]
+
+
+def test_a_bent_or_stretched_cumulene_lacks_no_hydrogens(tmp_path):
+    bent = [Atoms(f"C{ends}", [[0, 0.3, 0.01], [x, 0, 0], [-x, 0, 0]]) for ends, x in (("S2", 1.64), ("O2", 1.25))]
+    assert len(molmill.read(saved(tmp_path, "a.xyz", as_xyz(bent)))) == 2
+
+
+def test_a_part_of_a_structure_is_not_said_to_be_in_bohr(tmp_path):
+    """The oxygens of cubic ice and of a water trimer, and the anions of an oxide and of a nitride."""
+    ice = bulk("O", "diamond", 6.36, cubic=True).repeat(2)
+    trimer = Atoms("O3", [[0, 0, 0], [2.8, 0, 0.1], [1.4, 2.4, 0]])
+    parts = [ice, trimer, bulk("O", "fcc", 4.8, cubic=True), bulk("N", "fcc", 4.24, cubic=True).repeat(2)]
+    assert len(molmill.read(saved(tmp_path, "a.xyz", as_xyz(parts)))) == 4
+    assert len(molmill.read(saved(tmp_path, "a.lammpstrj", dump(ice)), types=["O"])) == 2
+    ozone = molecule("O3")
+    with pytest.raises(MolmillError, match="look like bohr"):
+        molmill.read(saved(tmp_path, "b.xyz", as_xyz(Atoms("O3", ozone.positions / Bohr))))

@@ -2,13 +2,14 @@ import json
 import shutil
 import sys
 
+import ase.io
 import numpy as np
 import pandas as pd
 import pytest
 import yaml
 from inputs import WATER, embedded, saved, sdf_text
 from rdkit import Chem
-from runs import made, molmill_fails, molmill_ok, write_study
+from runs import SAMPLE, made, molmill_fails, molmill_ok, write_study
 
 import molmill
 from molmill import MolmillError
@@ -90,6 +91,37 @@ def test_init_suggests_a_folder_that_no_other_study_has(command, tmp_path):
     assert command("init", "my: mols.sdf")[1].endswith("--out results/my-mols\n")
     (tmp_path / "results/my-mols").mkdir(parents=True)
     assert command("init", "my: mols.sdf", "--force")[1].endswith("--out results/my-mols-2\n")
+
+
+@pytest.mark.slow
+def test_a_study_can_name_one_component_of_a_vector(command, tmp_path):
+    assert "forces_x, forces_y, forces_z" in command("init", "my: mols.sdf", "--targets", "forces_4")[0]
+    images = molmill.read(SAMPLE)[:40].to_ase()
+    for number, atoms in enumerate(images):
+        atoms.info = {"levels": np.array([number, -number])}
+        if number >= 20:  # so that the first shard has no such column
+            atoms.arrays["shifts"] = np.column_stack([atoms.numbers, -atoms.numbers]) * 1.0
+    ase.io.write(tmp_path / "in.xyz", images)
+    assert "learns levels_2" in command("init", "in.xyz", "--targets", "levels_2")[1]
+    model = {"kind": "forest", "targets": ["shifts_2"], "trees": 4, "calibration": 0}
+    study = {"data": {"path": "in.xyz", "shard_atoms": 100}, "steinhardt": {"degrees": [4]}, "models": {"m": model}}
+    molmill_ok("run", write_study(tmp_path, study), "--out", tmp_path / "out", "--ranks", 1)
+    tested = pd.read_parquet(tmp_path / "out/models/m/predictions.parquet")
+    assert len(tested) and list(tested["reference"]) == list(-tested["Z"].astype(int))
+    stored = pd.read_parquet(tmp_path / "out/structures")
+    assert list(stored["levels"][39]) == [39, -39] and list(stored["shifts"][39][0]) == [*images[39].arrays["shifts"][0]]
+
+
+def test_a_word_among_a_targets_numbers_is_named_before_any_work(command, tmp_path):
+    saved(tmp_path, "in.csv", "smiles,y\nC,1.5\nCC,2.5\nCO,about 3\nCN,4.5\n")
+    assert 'record 3: its y is "about 3", not a number' in command("inspect", "in.csv")[1]
+    assert 'record 3: its y is "about 3", not a number' in command("init", "in.csv")[0]
+
+
+def test_a_terminal_of_ascii_alone_still_gets_a_summary(tmp_path):
+    saved(tmp_path, "a.xyz", WATER.replace("water", '"T (°C)"=25'))
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert "T (\\xb0C)" in molmill_ok("inspect", tmp_path / "a.xyz", env=ascii_only)
 
 
 def test_an_unknown_keyword_is_an_error(tmp_path):

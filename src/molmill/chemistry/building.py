@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from molmill.chemistry.molecules import MAX_LABEL_ATOMS, MAX_RELAX_ATOMS, NEW_ATOM, Built, Molecule, molecule_of
+from molmill.chemistry.molecules import MAX_LABEL_ATOMS, MAX_RELAX_ATOMS, Built, Molecule, molecule_of
 from molmill.chemistry.worker import Failure, each, isolated
 from molmill.record import Record
 from molmill.structures import Structures
@@ -84,10 +84,7 @@ def _take_geometry(record: Record, built: Built) -> None:
 def _take_atoms(record: Record, built: Built) -> None:
     """Replace a record's atoms and bonds. Its fields follow their atoms, and a new hydrogen has no values."""
     molecule = Molecule(*built.molecule)  # a result that was kept as JSON comes back as a list
-    origins = np.array(built.origins)
-    record.atom_fields = {
-        name: np.where(origins == NEW_ATOM, np.nan, values[origins]) for name, values in record.atom_fields.items()
-    }
+    record.take_atoms(np.array(built.origins))
     record.numbers = np.array(molecule.numbers, np.uint8)
     record.positions = np.array(molecule.positions)
     record.bonds = np.array(molecule.bonds, np.int32).reshape(-1, 3)

@@ -47,7 +47,7 @@ def mmff_geometries(structures: Structures) -> tuple[Structures, dict[int, str]]
         atom_fields=kept.atom_fields | built.atom_fields,
         tags=kept.tags | built.tags,
         units=kept.units,
-        vectors=kept.vectors,
+        vector_fields=kept.vector_fields,
     )
     return carried, _with_method_name("mmff", causes)
 

@@ -18,13 +18,15 @@ from molmill.cli.previewing import learnable_fields, study_decisions
 from molmill.cli.summaries import show_decisions
 from molmill.display import counted
 from molmill.errors import MolmillError, suggestion
+from molmill.formats.components import refuse_whole_vector
+from molmill.formats.streams import is_wanted
 from molmill.formats.table import KNOWN
 from molmill.formats.text import stem
-from molmill.inputs.frames import input_files
+from molmill.inputs.files import input_files
 from molmill.inputs.labels import Labels
 from molmill.inputs.own_output import RESULTS, is_prediction
 from molmill.inputs.survey import Survey, survey
-from molmill.models.target_checks import refuse_mixed_units, refuse_vector
+from molmill.models.target_checks import refuse_mixed_units
 from molmill.planning.source import respelt
 from molmill.storage.atomic import write_text
 from molmill.study import Study, build_study
@@ -86,10 +88,12 @@ def _results_folder(source: Path, out: Path) -> Path:
 def _table_beside(source: Path, data: Data) -> tuple[Path | None, MolmillError | None]:
     """A table that is named after the input, or the only one in the input's folder; or else why it does not join."""
     read = {Path(file).absolute() for _, file in input_files(source, data.reading)}
-    suffixes = (".csv", ".tsv", ".parquet")
+    suffixes = (".csv", ".tsv", ".xlsx", ".parquet")
     beside = [source.parent / f"{name}{suffix}" for name in (source.name, stem(source.name)) for suffix in suffixes]
     inside = [file for file in source.iterdir() if file.suffix in suffixes] if source.is_dir() else []
-    inside = [file for file in inside if file.name not in RESULTS and not is_prediction(file)]
+    inside = [
+        file for file in inside if file.name not in RESULTS and is_wanted(file.name, bool) and not is_prediction(file)
+    ]
     fault = None
     for table in [*beside, *(inside if len(inside) == 1 else ())]:
         if table.is_file() and table.absolute() not in read and not is_prediction(table):
@@ -105,8 +109,8 @@ def _chosen_targets(targets: list[str], found: Survey) -> list[str]:
     computed = [] if found.periodic else list(COMPUTED_LABELS)
     known = [*found.properties, *computed]
     for target in targets:
-        refuse_vector(target, found.vectors)
         if target not in known:
+            refuse_whole_vector(target, found.vectors)
             hint = "" if found.join else " (--labels TABLE joins a table of labels)"
             raise MolmillError(f'--targets: the data has no numeric field "{target}"{suggestion(target, known)}{hint}')
     if chosen := targets or learnable_fields(found) or computed:
@@ -154,6 +158,10 @@ def _lines(data: Data, found: Survey, targets: list[str], out: Path, results: Pa
     ]
     if others := [name for name in found.properties if name not in targets]:
         lines.append(f"    # Other numeric fields: {_flow(others)}")
+    if found.vectors:
+        lines.append(
+            f"    # Vectors, of which a component such as NAME_x or NAME_1 can be a target: {_flow([*found.vectors])}"
+        )
     return lines
 
 

@@ -11,6 +11,7 @@ from molmill.cli.summaries import print_table, show_decisions
 from molmill.display import counted
 from molmill.elements import SYMBOLS
 from molmill.errors import MolmillError
+from molmill.formats.components import component_names
 from molmill.formats.options import ReadOptions
 from molmill.formats.table import KNOWN
 from molmill.inputs.survey import Survey, survey
@@ -72,6 +73,22 @@ def _show(found: Survey) -> None:
         print_table(["property", "per", "values", "minimum", "maximum", "unit"], rows, right=[2, 3, 4])
     else:
         print("No numeric properties. --labels TABLE joins a table of them.")
-    for title, names in ("Text", found.tags), ("Vectors, which cannot be targets", found.vectors):
-        if names:
-            print(f"{title}: {', '.join(sorted(names))}")
+    vectors = [
+        (
+            name,
+            "atom" if name in found.atom_vectors else "structure",
+            _components(name, length),
+            found.units.get(name, "unknown"),
+        )
+        for name, length in found.vectors.items()
+    ]
+    if vectors:
+        print()
+        print_table(["vector", "per", "components", "unit"], vectors, right=[])
+    if found.tags:
+        print(f"Text: {', '.join(sorted(found.tags))}")
+
+
+def _components(name: str, length: int) -> str:
+    names = component_names(name, length)
+    return ", ".join(names) if length <= 3 else f"{length}, from {names[0]} to {names[-1]}"

@@ -1,5 +1,6 @@
 """The commands and their options. Each imports what it needs when it runs, so that --help is quick."""
 
+import io
 import re
 import sys
 from pathlib import Path
@@ -28,7 +29,9 @@ Reading = Annotated[
     list[str] | None,
     Option("--set", metavar="data.KEY=VALUE", help="How to read it, as data.stride=10 or data.types=[O,H]."),
 ]
-LabelTable = Annotated[Path | None, Option("--labels", metavar="TABLE", help="A CSV, TSV or Parquet table of labels.")]
+LabelTable = Annotated[
+    Path | None, Option("--labels", metavar="TABLE", help="A CSV, Excel or Parquet table of labels.")
+]
 Ranks = Annotated[int | None, Option(min=1, help="MPI ranks. The default is the cores, or the Slurm job's tasks.")]
 Device = Annotated[DeviceChoice, Option(help="Where networks run. auto takes the GPUs if torch can use them.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Check everything and list what would run. Writes nothing.")]
@@ -227,6 +230,8 @@ def _repeat_list_options(words: list[str]) -> list[str]:
 
 def main() -> None:
     """Run the command line. A fault that the user can mend is one message, without a traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack a character of a name, or Å
     try:
         app(_repeat_list_options(sys.argv[1:]), "molmill")
     except (MolmillError, OSError) as error:

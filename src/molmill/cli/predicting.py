@@ -11,7 +11,8 @@ from molmill.errors import MolmillError
 from molmill.formats.options import ReadOptions
 from molmill.formats.records import Numbered
 from molmill.formats.table import WRITERS
-from molmill.inputs.frames import input_files, small_input
+from molmill.inputs.files import input_files
+from molmill.inputs.frames import small_input
 from molmill.inputs.own_output import is_prediction
 from molmill.inputs.sources import is_part_of
 from molmill.parallel.wishes import Wishes
@@ -59,11 +60,12 @@ class Prediction:
         if self.suffix and self.suffix not in SUFFIXES:
             raise MolmillError(f"{self.out}: predictions are written as {', '.join(SUFFIXES)}, or into a folder")
         inputs = [self.model, *(Path(file) for _, file in input_files(self.source, self.options))]
+        inputs += [Path(self.options.topology)] if self.options.topology else []
         if self.out.is_file() and any(file.exists() and self.out.samefile(file) for file in inputs):
             raise MolmillError(f"--out {self.out} would overwrite the input")
         if self.out.is_file() and not self.suffix:
             raise MolmillError(f"--out {self.out} would overwrite a file")
-        if self.out.is_file() and not (self.force or is_prediction(self.out)):
+        if self.out.is_file() and not (self.force or is_prediction(self.out, self._repeated_columns())):
             raise MolmillError(
                 f"--out {self.out} exists and is no earlier prediction; use another name, or replace it with --force"
             )
@@ -75,6 +77,11 @@ class Prediction:
             )
         if self.folder.exists() and not (self.folder / ".molmill").is_dir():
             raise MolmillError(f"{self.folder} is in the way of this output's own work; use another --out")
+
+    def _repeated_columns(self) -> list[str]:
+        from molmill.stages.predict.identifiers import identifier_columns
+
+        return identifier_columns(self.source, self.options, self.suffix)
 
     def small_input(self) -> list[Numbered] | None:
         """Return all the input's frames if they are few, and no earlier job is there to resume."""
@@ -88,7 +95,9 @@ class Prediction:
         model = load_model(self.model, device="cuda" if self.wishes.device == "cuda" else "cpu")
         first = self.out / "part-000000.parquet"
         with replacing(self.out if self.suffix else first, self.folder.parent) as temporary:
-            facts = write_batch(model, batch, self.options, self.suffix or ".parquet", temporary)
+            facts = write_batch(
+                model, batch, self.options, self.suffix or ".parquet", temporary, self._repeated_columns()
+            )
             check_predicted(facts, self.source)
         self._remove_other_parts({first.name})
         self._summarise(facts)

@@ -2,14 +2,17 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from molmill.chemistry.computed_labels import computed_units
 from molmill.chemistry.geometries import GEOMETRIES
 from molmill.decisions import Decision, distinct
+from molmill.errors import MolmillError
+from molmill.formats.components import possible_components
 from molmill.formats.options import ReadOptions
-from molmill.inputs.findings import geometry_decisions, unit_decisions
+from molmill.inputs.findings import component_decisions, geometry_decisions, unit_decisions
 from molmill.inputs.survey import Survey
 from molmill.study import Study
 from molmill.training import similarity
@@ -23,20 +26,27 @@ from molmill.units import MIXED
 _BOOKKEEPING = re.compile(
     r"(?i)(.*[_ ])?(index|idx|id|cid|step|timestep|time|frame|fold|split|occupancy|bfactor|masses|tags|move_mask)"
     r"|(journal|cell|diffrn|exptl|refine|reflns|space_group|symmetry|cod|initial)_.*"
-    r"|num|no\.?|nr\.?|number|year|date|is_(test|train)"
+    r"|num|no\.?|nr\.?|number|year|date|is_(test|train)|column_\d+|unnamed: \d+|gnorm"
 )
 
 
 def learnable_fields(found: Survey) -> list[str]:
     """The numeric fields that vary and look like properties."""
     varying = [name for name, about in found.properties.items() if about.minimum < about.maximum]
-    return [name for name in varying if name not in found.vectors and not _BOOKKEEPING.fullmatch(name)]
+
+    def is_text(name: str) -> bool:
+        return name in found.tags and name not in found.words  # it has numbers only here and there, as an ID does
+
+    return [
+        name for name in varying if name not in found.vectors and not is_text(name) and not _BOOKKEEPING.fullmatch(name)
+    ]
 
 
 def reading_decisions(found: Survey, options: ReadOptions, fields: Sequence[str]) -> list[Decision]:
     """The join, the geometry, the units of these fields, and what would be left out."""
     decisions = [found.join] if found.join else []
-    decisions += geometry_decisions(found.preparations, found.structures, options)
+    decisions += found.files + geometry_decisions(found.preparations, found.structures, options)
+    decisions += component_decisions(options, found.vectors)
     decisions += unit_decisions(fields, computed_units() | found.units, options.units)
     if problems := found.commonest_problems:
         choice = f"{found.records - found.usable:,} of {'' if found.whole else 'the first '}{found.records:,} records"
@@ -86,9 +96,12 @@ def _looked_at(found: Survey) -> str:
 
 
 def study_decisions(study: Study, models: Sequence[str], found: Survey) -> list[Decision]:
-    """All that these models of a study would decide."""
+    """All that these models of a study would decide. A word among a target's numbers is an error."""
     targets = dict.fromkeys(target for name in models for target in study.models[name].targets)
-    decisions = reading_decisions(found, study.data.reading, list(targets))
+    for target in targets.keys() & found.words.keys():
+        raise MolmillError(f"{found.words[target]}; write one, or nothing if it is not known")
+    reading = replace(study.data.reading, components=possible_components([*study.data.reading.components, *targets]))
+    decisions = reading_decisions(found, reading, list(targets))
     for name in models:
         model, split = study.models[name], study.split_of(study.models[name])
         for geometry in sorted({*model.trained_on, model.tested_on} & set(GEOMETRIES)):

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import IO, Any
 
 from molmill.formats.options import ReadOptions
-from molmill.formats.records import Frame, check_count
+from molmill.formats.records import DECODED, Frame, check_count, library_errors
 from molmill.formats.streams import on_disk
 from molmill.record import Record, RecordError
-from molmill.units import standard
+from molmill.units import give_units, standard
 
 _PAGE = 500  # rows; ASE fetches all that a query selects at once
 
@@ -41,12 +41,9 @@ def parse(frame: Frame, record: Record, options: ReadOptions) -> None:
 
 
 def _frames(stream: IO[bytes], source: str, what: str, read: Callable[[Path], Iterator[Record]]) -> Iterator[Frame]:
-    with on_disk(stream) as path:
-        try:
-            for place, record in enumerate(read(path), 1):
-                yield Frame(source, place, "decoded", len(record.numbers), "", record)
-        except Exception as error:  # the libraries raise whatever a damaged file trips over
-            raise RecordError(f"it cannot be read as {what} from here on: {str(error)[:200]}") from error
+    with on_disk(stream) as path, library_errors(f"{what} from here on"):
+        for place, record in enumerate(read(path), 1):
+            yield Frame(source, place, DECODED, len(record.numbers), "", record)
 
 
 def _images(path: Path) -> Iterator[Record]:
@@ -96,11 +93,8 @@ def _in_stated_units(record: Record, metadata: dict[str, Any]) -> Record:
     """Convert a record to molmill's units from those in the database's metadata, where SchNetPack states them."""
     length = standard(metadata.get("_distance_unit") or "angstrom")[1]
     record.positions, record.cell = record.positions * length, record.cell * length
-    for name, unit in metadata.get("_property_unit_dict", {}).items():
-        values: Any = record.fields if name in record.fields else record.atom_fields
-        if name in values and name not in record.units and isinstance(unit, str):
-            record.units[name], factor = standard(unit)
-            values[name] = values[name] * factor
+    stated = metadata.get("_property_unit_dict", {})
+    give_units(record, {name: unit for name, unit in stated.items() if isinstance(unit, str)})
     return record
 
 

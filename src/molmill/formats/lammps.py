@@ -6,13 +6,15 @@ from typing import IO
 
 import numpy as np
 
-from molmill.elements import NUMBERS
+from molmill.formats.atom_types import elements_of_types, keep_atoms, leave_out_massless
 from molmill.formats.options import ReadOptions
 from molmill.formats.records import Frame, check_count
-from molmill.formats.text import columns, elements, integer, marker, number, numbers, pieces
+from molmill.formats.text import as_words, columns, elements, marker, number, numbers, pieces
 from molmill.record import Record, RecordError
+from molmill.units import give_units
 
-UNITLESS = "lammps without units"  # the layout of a frame whose file does not state them
+# The unit of forces in the two of LAMMPS's unit styles whose lengths are in Å.
+_UNITS = {"metal": {"forces": "eV/Å"}, "real": {"forces": "kcal/mol/Å"}}
 _START = marker("ITEM: TIMESTEP")
 _COUNT = re.compile(r"ITEM: NUMBER OF ATOMS\s+([0-9]{1,15})")
 _POSITIONS = [[f"{axis}{form}" for axis in "xyz"] for form in ("", "u", "s", "su")]
@@ -33,31 +35,29 @@ def split(stream: IO[bytes], source: str, options: ReadOptions) -> Iterator[Fram
     for record, piece in enumerate(pieces(stream, _START)):
         if units := re.search(r"ITEM: UNITS\s+(\w+)", piece[:200]):
             stated = units[1]
-        if stated not in ("", "real", "metal") and not options.length_unit:
-            raise RecordError(f"its lengths are in LAMMPS's {stated} units, not in Å; set data.length_unit")
+        check_unit_style(stated, options)
         if record:
             count = _COUNT.search(piece)
-            layout = "lammps" if stated else UNITLESS
             atoms = int(count[1]) if count else 0
-            yield Frame(source, record, layout, atoms, piece)
+            yield Frame(source, record, "lammps", atoms, f"ITEM: UNITS\n{stated}\n{piece}")
 
 
-def parse_unitless(frame: Frame, record: Record, options: ReadOptions) -> None:
-    """Parse a time step of a dump that states no units, and mark the record so that its lengths are checked."""
-    parse(frame, record, options)
-    record.unitless = not options.length_unit
+def check_unit_style(style: str, options: ReadOptions) -> None:
+    """Raise `RecordError` if a file states one of LAMMPS's unit styles whose lengths are not in Å."""
+    if style and style not in _UNITS and not options.length_unit:
+        raise RecordError(f"its lengths are in LAMMPS's {style} units, not in Å; set data.length_unit")
 
 
 def parse(frame: Frame, record: Record, options: ReadOptions) -> None:
     """Fill the record from one time step, with the atoms sorted by id and scaled coordinates made Cartesian.
 
-    Scalar columns become atom fields. Of vectors such as forces, only the names are kept.
+    Numeric columns become atom fields, and those of a force or a velocity become a vector field.
     """
-    items = {}
+    items: dict[str, tuple[list[str], str]] = {}
     for item in frame.text.split("ITEM: ")[1:]:
         head, _, body = item.partition("\n")
         first, *rest = head.split() or [""]
-        items[first] = rest, body
+        items.setdefault(first, (rest, body))
     if missing := [name for name in ("TIMESTEP", "NUMBER", "BOX", "ATOMS") if name not in items]:
         raise RecordError(f"truncated: it has no ITEM: {missing[0]}")
     check_count(frame.atoms)
@@ -67,6 +67,10 @@ def parse(frame: Frame, record: Record, options: ReadOptions) -> None:
     record.cell = cell.ravel()
     names, body = items["ATOMS"]
     _read_atoms(names, body, frame.atoms, record, options, cell=cell, origin=origin)
+    style = items["UNITS"][1].strip()
+    give_units(record, _UNITS.get(style, {}))
+    if not style:
+        record.length_unit = "unknown"
 
 
 def _read_atoms(
@@ -74,36 +78,31 @@ def _read_atoms(
 ) -> None:
     """Fill in the elements, positions and atom fields from the item ATOMS, whose columns are called `names`."""
     axes = next((axes for axes in _POSITIONS if set(axes) <= set(names)), None)
-    label = next((name for name in ("element", "type") if name in names), None)
+    label = next((name for name in ("element", "type", "typelabel") if name in names), None)
     if not axes or not label:
         raise RecordError(f"it needs x, y, z and element or type among its columns: {' '.join(names)[:80]}")
     if options.types and "type" in names:
         label = "type"
-    vectors = {name: parts for name, parts in _VECTORS.items() if set(parts) <= set(names)}
-    skipped = {"element", "type", "typelabel", *(name for parts in (*_POSITIONS, *vectors.values()) for name in parts)}
+    skipped = {"element", "type", "typelabel", *(name for parts in _POSITIONS for name in parts)}
     fields = [name for name in dict.fromkeys(names) if name not in skipped]
     wanted = [names.index(name) for name in (*axes, *fields)]
     values, labels = columns(body, atoms, len(names), wanted, names.index(label))
     record.atom_fields = dict(zip(fields, values[3:], strict=True))
+    for name, parts in _VECTORS.items():
+        if set(parts) <= set(fields):
+            record.atom_vector_fields[name] = np.column_stack([record.atom_fields.pop(part) for part in parts])
+    with np.errstate(all="ignore"):  # what is not finite is refused with the other impossible geometries
+        record.positions = values[:3].T @ cell + origin if "s" in axes[0] else values[:3].T
+    if label == "element":
+        record.numbers = elements(labels)
+    else:
+        masses = record.atom_fields.get("mass")
+        by_type = None if masses is None else dict(zip(as_words(labels), masses.tolist(), strict=True))
+        record.numbers = elements_of_types(record, labels, options.type_numbers, by_type)
     # Each processor writes its own atoms, so their order changes from frame to frame.
     order = np.argsort(record.atom_fields.pop("id", np.arange(atoms)), kind="stable")
-    record.atom_fields = {name: column[order] for name, column in record.atom_fields.items()}
-    record.numbers = (elements(labels) if label == "element" else _by_type(np.asarray(labels), options))[order]
-    positions = values[:3].T[order]
-    with np.errstate(all="ignore"):  # what is not finite is refused with the other impossible geometries
-        record.positions = positions @ cell + origin if "s" in axes[0] else positions
-    record.vectors = tuple(vectors)
-
-
-def _by_type(types: np.ndarray, options: ReadOptions) -> np.ndarray:
-    distinct, places = np.unique(types, return_inverse=True)
-    kinds = [integer(word.decode("latin-1") if isinstance(word, bytes) else str(word), "a type") for word in distinct]
-    symbols = options.type_symbols
-    if unknown := sorted(set(kinds) - set(symbols)):
-        raise RecordError(
-            f"it does not say which element type {unknown[0]} is; list them by type, as in data.types=[O,H]"
-        )
-    return np.array([NUMBERS[symbols[kind]] for kind in kinds], np.uint8)[places]
+    keep_atoms(record, order)
+    leave_out_massless(record, np.asarray(labels)[order])
 
 
 def _box(head: list[str], body: str) -> tuple[np.ndarray, np.ndarray, list[bool]]:

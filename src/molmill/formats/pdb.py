@@ -1,7 +1,7 @@
-"""Protein Data Bank files.
+"""Protein Data Bank files. They are cut into models here, and gemmi reads each model.
 
-They have a reader of their own because ASE would keep every alternate location, and would take a crystal's cell for the
-molecule's own.
+gemmi would guess a missing element from the atom's name, and would regroup the atoms of a simulation whose residue
+numbers wrap around. Such a model's lines are put in order first, and its elements come from `atom_names`.
 """
 
 import re
@@ -11,15 +11,25 @@ from typing import IO
 import numpy as np
 
 from molmill.elements import NUMBERS
+from molmill.formats.atom_names import Convention, elements_from_names
+from molmill.formats.atom_types import leave_out_massless
+from molmill.formats.macromolecules import fill_record, first_locations, keep_sites
 from molmill.formats.options import ReadOptions
-from molmill.formats.records import Frame, check_count
-from molmill.formats.text import as_number, elements, marker, numbers, pieces
+from molmill.formats.records import Frame, check_count, library_errors
+from molmill.formats.text import as_number, fixed_columns, marker, pieces
 from molmill.record import Record, RecordError
 
 _END = marker(r"END(?:MDL)?\b|MODEL\b")
-_HEADER = re.compile(r"^(CRYST1|HEADER|COMPND|TITLE ).*\n", re.MULTILINE)
+_HEADER = re.compile(r"\n(CRYST1|HEADER|COMPND|TITLE )(.*)")
 _ATOM = ("ATOM ", "HETATM")
 _COLUMNS = {"occupancy": slice(54, 60), "bfactor": slice(60, 66)}
+# An atom's line that departs from the standard, by which it has five numbers in their columns and then an element.
+_IRREGULAR_ATOM = re.compile(
+    r"\n(?:ATOM  |HETATM)(?!.{24}(?:[ \d-]{4}\.\d{3}){3}(?:[ \d-]{3}\.\d\d){2}.{10}[ A-Z][A-Za-z](?:\d[-+]| *\n))"
+    r"|\nATOM \d",
+    re.ASCII,
+)
+_MAX_DECIMAL_SERIAL = 99_999
 
 
 def split(stream: IO[bytes], source: str, options: ReadOptions) -> Iterator[Frame]:
@@ -27,69 +37,92 @@ def split(stream: IO[bytes], source: str, options: ReadOptions) -> Iterator[Fram
     record = 0
     header: dict[str, str] = {}
     for piece in pieces(stream, _END):
-        header |= {found[1]: found[0] for found in reversed(list(_HEADER.finditer(piece)))}
-        if atoms := sum(piece.count(f"\n{word}") + piece.startswith(word) for word in _ATOM):
+        # A piece after the first begins with the MODEL or END at which it was cut, where gemmi would stop.
+        body = piece[piece.find("\n") :] if piece.startswith(("END", "MODEL")) else "\n" + piece
+        starts = [place for word in _ATOM if (place := body.find(f"\n{word}")) >= 0]
+        header |= dict(reversed(_HEADER.findall(body, 0, min(starts, default=len(body)))))
+        if starts:
             record += 1
-            yield Frame(source, record, "pdb", atoms, "".join(header.values()) + piece)
+            atoms = sum(body.count(f"\n{word}") for word in _ATOM)
+            stated = "".join(f"\n{key}{rest}" for key, rest in header.items())
+            yield Frame(source, record, "pdb", atoms, stated + body[min(starts) :])
 
 
 def parse(frame: Frame, record: Record, options: ReadOptions) -> None:
-    """Fill the record with a model's atoms in Å and their formal charges.
+    """Fill the record with a model's atoms in Å, in the file's order, and their formal charges.
 
     Occupancies and B-factors become atom fields.
     """
-    header = {found[1]: found[0].rstrip() for found in reversed(list(_HEADER.finditer(frame.text)))}
-    names = header.get("HEADER", "")[62:66], header.get("COMPND", "")[10:], header.get("TITLE ", "")[10:]
+    import gemmi
+
+    start = min(place for word in _ATOM if (place := frame.text.find(f"\n{word}")) >= 0)
+    header = dict(_HEADER.findall(frame.text, 0, start))
+    names = header.get("HEADER", "")[56:60], header.get("COMPND", "")[4:], header.get("TITLE ", "")[4:]
     record.name = next((name.strip() for name in names if name.strip() not in ("", "UNNAMED")), "")
     check_count(frame.atoms)
-    lines = _first_locations([line for line in frame.text.split("\n") if line.startswith(_ATOM)])
-    if short := next((place for place, line in enumerate(lines, 1) if len(line) < 54), None):
+    cell = f"CRYST1{header['CRYST1']:64}" if "CRYST1" in header else ""
+    if not _IRREGULAR_ATOM.search(frame.text):
+        with library_errors("a PDB file"):
+            sites = fill_record(record, gemmi.read_pdb_string(cell + frame.text[start:]))
+        if len(record.numbers) == frame.atoms and record.numbers.all() and (np.diff(sites.serials) > 0).all():
+            keep_sites(record, np.flatnonzero(first_locations(sites)))
+            return
+    lines = [line for line in frame.text.split("\n") if line.startswith(_ATOM)]
+    _parse_irregular(lines, cell, record, options)
+
+
+def _parse_irregular(lines: list[str], cell: str, record: Record, options: ReadOptions) -> None:
+    """Fill the record from atoms' lines that may lack elements, hold other text in their place, or repeat numbers."""
+    import gemmi
+
+    if short := next((place for place, line in enumerate(lines, 1) if len(line) < 54 or not line.isascii()), None):
         raise RecordError(f"truncated: atom {short} has no coordinates in columns 31 to 54")
-    record.numbers = elements([line[76:78].strip() or _symbol(line) for line in lines])
-    record.positions = np.array([numbers((line[30:38], line[38:46], line[46:54])) for line in lines])
-    record.formal_charges = np.array([_charge(line[78:80]) for line in lines], np.int8)
-    record.charge = float(record.formal_charges.sum())
+    fixed_columns(lines, 30, 8, 3)  # gemmi would read a word there as 0
+    text = "\n".join([cell, *(_regular_line(line, serial) for serial, line in enumerate(lines, 1)), ""])
+    record.tags, record.atom_fields = {}, {}
+    with library_errors("a PDB file"):
+        sites = fill_record(record, gemmi.read_pdb_string(text))
+    order = np.argsort(sites.serials)
+    is_kept = first_locations(sites)[order]
+    keep_sites(record, order[is_kept])
+    lines = [line for line, kept in zip(lines, is_kept, strict=True) if kept]
+
     for name, place in _COLUMNS.items():
-        values = np.array([as_number(line[place]) for line in lines], float)
-        if not np.isnan(values).all():
-            record.atom_fields[name] = values
-    _read_cell(header.get("CRYST1", ""), record)
+        values = {text: as_number(text) for text in {line[place] for line in lines}}
+        record.atom_fields[name] = np.array([values[line[place]] for line in lines], float)
+        if np.isnan(record.atom_fields[name]).all():
+            del record.atom_fields[name]
+    symbols = [line[76:78].strip() for line in lines]
+    record.numbers = np.array([NUMBERS.get(symbol, 0) if symbol.isalpha() else 0 for symbol in symbols], np.uint8)
+    names = [line[12:16].strip() for line in lines]
+    if not record.numbers.all():
+        residues, ids = [line[17:21].strip() for line in lines], [line[17:27] for line in lines]
+        elements_from_names(record, names, options, residues, ids, _by_alignment(lines))
+    leave_out_massless(record, names)
 
 
-def _first_locations(lines: list[str]) -> list[str]:
-    """Keep the atom lines of each residue's first alternate location, and those that have no alternates."""
-    first: dict[str, str] = {}
-    return [line for line in lines if line[16:17] in " " or first.setdefault(line[21:27], line[16]) == line[16]]
+def _regular_line(line: str, serial: int) -> str:
+    """Give an atom's line this serial number, and nothing after its coordinates but a formal charge."""
+    # Beyond five digits, the PDB's readers count on in base 36 from A0000.
+    beyond = serial - _MAX_DECIMAL_SERIAL - 1
+    number = f"{serial:5}" if beyond < 0 else np.base_repr(10 * 36**4 + beyond, 36)
+    charge = line[78:80] if line[78:79].isdigit() and line[79:80] in ("+", "-") else ""
+    return f"HETATM{number}{line[11:54]:67}{charge}"
 
 
-def _symbol(line: str) -> str:
-    """Tell the element from an atom's name: " CA " is a carbon, and "CA  " is calcium."""
-    name = line[12:16]
-    letters = re.sub(r"[^A-Za-z]", "", name)
-    standard_residue = line.startswith("ATOM") and letters != re.sub(r"[^A-Za-z]", "", line[17:20])
-    long_hydrogen = name[0] == "H" and name[3] != " "
-    one_letter = (standard_residue and letters[:2].isupper()) or long_hydrogen or name[:2] not in NUMBERS
-    return letters[:1] if one_letter else name[:2]
+def _by_alignment(lines: list[str]) -> Convention | None:
+    """Return the standard's rule if the file keeps to it: columns 13 and 14 hold the element, so " CA " is a carbon.
 
-
-def _charge(text: str) -> int:
-    return int(text[::-1]) if re.fullmatch(r"[0-9][-+]", text) else 0
-
-
-def _read_cell(line: str, record: Record) -> None:
-    """Make the record periodic if its CRYST1 line gives a cell in space group P 1.
-
-    In any other group the listed atoms are only a part of the cell. Lengths of 1 Å stand for no cell.
+    A file shows that it does by having names that start in each of the two columns, and no one-letter element in the
+    first.
     """
-    if not line or line[55:66].replace(" ", "") not in ("", "P1"):
-        return
-    cell = np.array(numbers([line[6:15], line[15:24], line[24:33], line[33:40], line[40:47], line[47:54]]))
-    if (cell[:3] <= 1).all():
-        return
-    from ase.geometry import cellpar_to_cell
+    names = {line[12:16] for line in lines}
+    short = [name for name in names if name[3] == " " and name[0].isalpha()]
+    if not short or not any(name[0] == " " for name in names) or any(name[:2].upper() not in NUMBERS for name in short):
+        return None
 
-    try:
-        with np.errstate(all="raise"):
-            record.cell, record.pbc = cellpar_to_cell(cell).ravel(), (True,) * 3
-    except (AssertionError, ArithmeticError, ValueError):
-        raise RecordError(f"no cell has the lengths and angles of its CRYST1 line: {line[6:54].strip()}") from None
+    def element(site: int) -> int | None:
+        name = lines[site][12:16]
+        return None if name[3] != " " and name[0] != " " else NUMBERS.get(name[:2].strip(" 0123456789").upper())
+
+    return element

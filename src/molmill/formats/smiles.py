@@ -2,16 +2,19 @@
 
 import json
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, islice
 from typing import IO
 
 from molmill.errors import suggestion
 from molmill.formats import binary
+from molmill.formats.cell_numbers import text_columns
+from molmill.formats.headers import NAME_COLUMNS, SAMPLED_ROWS, SMILES_COLUMNS, Row, find_column
 from molmill.formats.options import ReadOptions
-from molmill.formats.records import Frame
-from molmill.formats.spreadsheets import NAME_COLUMNS, SMILES_COLUMNS, find_column, read_table
+from molmill.formats.properties import state_text
+from molmill.formats.records import DECODED_AS, UNREADABLE, Frame
+from molmill.formats.spreadsheets import Table, read_table
 from molmill.formats.streams import on_disk
-from molmill.formats.text import lines, state_text
+from molmill.formats.text import lines
 from molmill.record import Record, RecordError
 
 
@@ -26,9 +29,13 @@ def split_list(stream: IO[bytes], source: str, options: ReadOptions) -> Iterator
     if first.split()[0].lower() in SMILES_COLUMNS:
         separator = "\t" if "\t" in first else None
         header = first.split(separator)
-        yield from _frames(header, (row.split(separator, len(header) - 1) for row in rows), 0, source)
+        cells = (row.split(separator, len(header) - 1) for row in rows)
     else:
-        yield from _frames(["smiles", "name"], (_smiles_and_name(row) for row in chain([first], rows)), 0, source)
+        header = ["smiles", "name"]
+        cells = (_smiles_and_name(row) for row in chain([first], rows))
+    body = (Row(line, [cell.strip() for cell in row]) for line, row in enumerate(cells, 1))
+    sample = list(islice(body, SAMPLED_ROWS))
+    yield from _frames(Table(header, chain(sample, body), text_columns(sample), ""), 0, source)
 
 
 def _smiles_and_name(row: str) -> list[str]:
@@ -41,14 +48,14 @@ def _smiles_and_name(row: str) -> list[str]:
 
 def split_table(stream: IO[bytes], source: str, options: ReadOptions) -> Iterator[Frame]:
     """Yield a frame for each row of a table that has a column of SMILES."""
-    rows = read_table(stream, source)
-    _, header = next(rows)
+    table = read_table(stream, source, options)
+    header = table.header
     if (column := find_column(header, [options.smiles] if options.smiles else SMILES_COLUMNS)) is None:
         raise RecordError(
             f'the table has no column "{options.smiles or "smiles"}"{suggestion(options.smiles or "smiles", header)} '
             "(data.smiles names the column; a table of labels alone belongs in data.labels)"
         )
-    yield from _frames(header, (cells for _, cells in rows), column, source)
+    yield from _frames(table, column, source)
 
 
 def split_parquet(stream: IO[bytes], source: str, options: ReadOptions) -> Iterator[Frame]:
@@ -60,25 +67,41 @@ def split_parquet(stream: IO[bytes], source: str, options: ReadOptions) -> Itera
             yield from split_table(file, source, options)
 
 
-def _frames(header: list[str], rows: Iterator[list[str]], column: int, source: str) -> Iterator[Frame]:
-    header = list(header)
-    if (name := find_column(header, NAME_COLUMNS)) is not None:
+def _frames(table: Table, column: int, source: str) -> Iterator[Frame]:
+    header = list(table.header)
+    if (name := find_column(header, NAME_COLUMNS)) is not None and name != column:
         header[name] = "name"
+    if "smiles" in header and header[column] != "smiles":  # the study takes the SMILES of another column
+        header[header.index("smiles")] = "smiles_input"
     header[column] = "smiles"
-    for record, cells in enumerate(rows, 1):
-        named = {key: cell.strip() for key, cell in zip(header, cells, strict=False) if key}
+    texts = [header[place] for place in sorted(table.text_columns) if place < len(header)]
+    for record, row in enumerate(table.rows, 1):
+        if row.fault:
+            yield Frame(source, record, UNREADABLE, 0, row.fault)
+            continue
+        # A column without a header, such as a data frame's index, may still be what identifies the rows.
+        cells = {
+            key or f"column_{place}": cell for place, (key, cell) in enumerate(zip(header, row.cells, strict=False), 1)
+        }
         # The atoms are estimated from the SMILES alone, so that an edited label moves no shard's boundary.
-        atoms = 2 * sum(map(str.isalpha, named.get("smiles", "")))
-        yield Frame(source, record, "smiles", atoms, json.dumps(named))
+        atoms = 2 * sum(map(str.isalpha, cells.get("smiles", "")))
+        yield Frame(source, record, "smiles", atoms, json.dumps([cells, texts, table.assumed_encoding]))
+
+
+def cells_of(frame: Frame) -> dict[str, str]:
+    """Return a row's cells by their headers, of which those of the SMILES and of the name are called so."""
+    return json.loads(frame.text)[0]
 
 
 def parse(frame: Frame, record: Record, options: ReadOptions) -> None:
     """Fill the record with a row's SMILES, name and other cells. It has no atoms until its geometry is built."""
-    cells = json.loads(frame.text)
+    cells, texts, encoding = json.loads(frame.text)
     record.notation = cells.pop("smiles", "")
     record.tags["smiles"] = record.notation
     record.name = cells.pop("name", "") or record.notation
     if not record.notation:
         raise RecordError("it has no SMILES")
+    if encoding:
+        record.tags[DECODED_AS] = encoding
     for key, cell in cells.items():
-        state_text(record, key, cell)
+        state_text(record, key, cell, in_text_column=key in texts)

@@ -28,6 +28,7 @@ DECOMPRESSORS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.op
 _SHORT_FORMS = {".tgz": ".gz", ".tbz2": ".bz2", ".txz": ".xz"}
 ARCHIVES = (".tar", ".zip")
 _BLOCK = 1 << 20
+START_BYTES = 1 << 16  # in which a program names itself, after whatever its job script printed
 # What reading a cut or damaged file can raise.
 DAMAGE = (OSError, EOFError, tarfile.TarError, zipfile.BadZipFile, lzma.LZMAError, zlib.error, RuntimeError)
 MAX_EXPANSION = 1000  # times a file's size; structures compress about 3 to 30 times
@@ -67,6 +68,23 @@ class _Metered(io.RawIOBase):
         """Fill the buffer from the stream, charge the bytes to the allowance, and return their number."""
         content = self.stream.read(len(buffer))
         self.allowance.spend(len(content))
+        buffer[: len(content)] = content
+        return len(content)
+
+
+class _Rejoined(io.RawIOBase):
+    """A stream that cannot seek, with the bytes that were already read from it put back in front."""
+
+    def __init__(self, start: bytes, rest: IO[bytes]) -> None:
+        self.start, self.rest = io.BytesIO(start), rest
+
+    def readable(self) -> bool:
+        """Tell `io.BufferedReader` that it may wrap this stream."""
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        """Fill the buffer from the start while that lasts, and then from the rest."""
+        content = self.start.read(len(buffer)) or self.rest.read(len(buffer))
         buffer[: len(content)] = content
         return len(content)
 
@@ -117,13 +135,33 @@ def members(raw: IO[bytes], name: str, wanted: Wanted) -> Iterator[tuple[IO[byte
 @contextmanager
 def on_disk(stream: IO[bytes]) -> Iterator[Path]:
     """Give a path to a library that cannot read a stream: that of the stream's own file, or of a temporary copy."""
-    if isinstance(getattr(stream, "raw", None), io.FileIO):
+    if _is_plain_file(stream):
         yield Path(stream.name)
         return
     with tempfile.NamedTemporaryFile(prefix="molmill-") as copy:
         shutil.copyfileobj(stream, copy)
         copy.flush()
         yield Path(copy.name)
+
+
+def check_expansion(archive: zipfile.ZipFile, name: str) -> None:
+    """Raise `MolmillError` if a zip that a library is to read, such as a workbook, would expand without bound."""
+    packed = sum(member.compress_size for member in archive.infolist())
+    allowance = _Allowance(name, max(FREE_EXPANSION, MAX_EXPANSION * packed))
+    allowance.spend(sum(member.file_size for member in archive.infolist()))
+
+
+def with_start(stream: IO[bytes]) -> tuple[bytes, IO[bytes]]:
+    """Return a stream's first bytes, by which its format can be told, and a stream that still begins with them."""
+    start = stream.read(START_BYTES)
+    if _is_plain_file(stream):
+        stream.seek(0)
+        return start, stream
+    return start, io.BufferedReader(_Rejoined(start, stream))
+
+
+def _is_plain_file(stream: IO[bytes]) -> bool:
+    return isinstance(getattr(stream, "raw", None), io.FileIO)
 
 
 def _tar_members(stream: IO[bytes], wanted: Wanted) -> Iterator[tuple[Any, str]]:
@@ -164,7 +202,8 @@ def _decompressed(stream: IO[bytes], name: str) -> IO[bytes]:
 
 def is_wanted(name: str, wanted: Wanted) -> bool:
     """Tell whether to read a file or an archive's member: `wanted` must accept it, and it must not be hidden."""
-    return not name.rpartition("/")[2].startswith(".") and bool(wanted(name))  # macOS adds "._name" files
+    # macOS adds "._name" files, and Excel a "~$name" beside each open workbook.
+    return not name.rpartition("/")[2].startswith((".", "~$")) and bool(wanted(name))
 
 
 def natural_order(name: str) -> tuple[list[Any], str]:

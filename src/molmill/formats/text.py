@@ -3,35 +3,37 @@
 import io
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import PurePath
 from typing import IO
 
 import numpy as np
 
 from molmill.elements import NUMBERS
-from molmill.record import STATE_KEYS, Record, RecordError
+from molmill.record import RecordError
 
 MAX_LINE = 1_000_000  # characters
 MAX_RECORD = 500_000_000  # characters
 MISSING = frozenset(("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "--", "?"))
 _FORTRAN_EXPONENT = re.compile(r"(?<=[\d.])(?:\*\^|[dD])(?=[-+]?\d)")
-_LIST_OF_NUMBERS = re.compile(r"(?:_JSON)?[\s\[{(]*+(?:[-+.\d][-+.\deE]*+[\s,\[\]{}()]++)++[-+.\deE]*+")
+_NOWHERE = re.compile(r"\A(?!)")
 _MANY_ROWS = 64  # from here numpy's parser repays the cost of calling it
 
 
 def blocks(stream: IO[bytes]) -> Iterator[str]:
     """Yield a UTF-8 stream as blocks of whole lines, each of which ends in a line feed.
 
-    Raises `RecordError` for another encoding, and for an endless line or run of blanks.
+    A byte that is not UTF-8 is kept as an escape such as \\xe9. Raises `RecordError` for UTF-16 or binary data, and for
+    an endless line or run of blanks.
     """
-    text = io.TextIOWrapper(stream, encoding="utf-8-sig", errors="replace")
+    text = io.TextIOWrapper(stream, encoding="utf-8-sig", errors="backslashreplace")
     blank = 0  # characters in the current run of blank blocks
     try:
         while block := text.read(1 << 16):
             rest = text.readline(MAX_LINE)
             if len(rest) == MAX_LINE:
                 raise RecordError(f"a line is longer than {MAX_LINE:,} characters, so the rest of the file is not read")
-            if "\0" in block[:8]:
+            if "\0" in block[:16]:
                 raise RecordError("it is not text in UTF-8; save it in that encoding")
             block += rest
             blank = blank + len(block) if block.isspace() else 0
@@ -43,6 +45,11 @@ def blocks(stream: IO[bytes]) -> Iterator[str]:
     finally:
         if not stream.closed:
             text.detach()  # the stream is its opener's to close
+
+
+def whole_text(stream: IO[bytes]) -> str:
+    """Return all the text of a UTF-8 stream that holds a single record."""
+    return next(pieces(stream, _NOWHERE))
 
 
 def lines(stream: IO[bytes]) -> Iterator[str]:
@@ -127,12 +134,27 @@ def elements(symbols: Sequence[str] | np.ndarray) -> np.ndarray:
     if isinstance(symbols, np.ndarray):
         distinct, places = np.unique(symbols.astype("S8").view(np.uint64), return_inverse=True)
         found = np.array([NUMBERS.get(word.decode("latin-1"), 0) for word in distinct.view("S8")], np.uint8)[places]
-        return found if found.all() else elements([word.decode("latin-1") for word in symbols])
+        return found if found.all() else elements(as_words(symbols))
     try:
         return np.frombuffer(bytes(map(NUMBERS.__getitem__, symbols)), np.uint8)
     except KeyError as error:
         word = error.args[0]
         raise RecordError(f"unknown element {word[:20]!r} at atom {symbols.index(word) + 1}") from None
+
+
+def as_words(column: Sequence[str] | np.ndarray) -> Sequence[str]:
+    """Return a column of words from `columns` as strings. That of a large table comes as an array of bytes."""
+    return np.char.decode(column, "latin-1").tolist() if isinstance(column, np.ndarray) else column
+
+
+def fixed_columns(rows: Sequence[str], start: int, width: int, count: int) -> np.ndarray:
+    """Read `count` numbers of `width` characters each, which may touch, from each row. Returns (rows, count)."""
+    stop = start + width * count
+    text = "".join([row[start:stop].ljust(stop - start) for row in rows])
+    if text.isascii() and "_" not in text:
+        with suppress(ValueError):  # the plain way below finds the fault
+            return np.frombuffer(text.encode(), f"S{width}").astype(np.float64).reshape(-1, count)
+    return np.array(numbers([text[place : place + width] for place in range(0, len(text), width)])).reshape(-1, count)
 
 
 def columns(
@@ -180,29 +202,6 @@ def _many_rows(
     if len(table) != rows:
         raise ValueError
     return np.array([table[str(place)] for place in wanted]), () if label is None else table[str(label)]
-
-
-def state_text(record: Record, key: str, text: str) -> None:
-    """Store a property of the whole structure that a file gives as text.
-
-    A number becomes a field and other text a tag, while a name, a total charge or a multiplicity sets that attribute.
-    Of a list of numbers only the key is kept, in `record.vectors`.
-    """
-    value = as_number(text)
-    if value is not None and key.lower() not in STATE_KEYS:
-        record.fields[key] = value
-    elif key.lower() == "name":
-        record.name = text
-    elif text.lower() in MISSING:
-        return
-    elif value is not None or (value := as_number(text.rstrip(",;="))) is not None:
-        record.state(key, value)
-    elif re.fullmatch(r"(?:[-+]\d+|0),\d+|\d+,\d{4,}", text):
-        number(text)  # refuses its decimal comma; 1,5 could also be a list
-    elif _LIST_OF_NUMBERS.fullmatch(text) and key.lower() not in STATE_KEYS and as_number(text.strip("()")) is None:
-        record.vectors += (key,)
-    else:
-        record.state(key, text)
 
 
 def bond_table(rows: Sequence[Sequence[int]], atoms: int) -> np.ndarray:

@@ -1,17 +1,24 @@
 """XYZ and extended XYZ, and the layouts in which QM9 and QM7b are distributed."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import IO, NamedTuple
 
+import numpy as np
+
+from molmill.elements import SYMBOLS
+from molmill.formats.atom_names import elements_from_names
+from molmill.formats.atom_types import elements_of_types, leave_out_massless
 from molmill.formats.options import ReadOptions
-from molmill.formats.output import complete_charges, element_symbols, one_line, property_texts
+from molmill.formats.output import Originals, complete_charges, element_symbols, one_line, property_texts
+from molmill.formats.properties import as_quantity, state_text
 from molmill.formats.records import Frame, check_count
-from molmill.formats.text import MAX_LINE, as_number, columns, elements, marker, numbers, pieces, state_text
-from molmill.record import CHARGE_KEYS, Record, RecordError
+from molmill.formats.text import MAX_LINE, as_number, as_words, columns, elements, marker, numbers, pieces
+from molmill.record import CHARGE_KEYS, VOIGT_PLACES, Record, RecordError
 from molmill.structures import Structures
-from molmill.units import BOHR, HARTREE, KCAL_PER_MOL
+from molmill.units import BOHR, HARTREE, KCAL_PER_MOL, give_units
 
 # Each field's unit in molmill and the factor that leads there from the file's.
 QM9_FIELDS = {
@@ -40,6 +47,10 @@ _PAIR = re.compile(
 _PLAIN = "species:S:1:pos:R:3"
 _LAYOUT_KEYS = frozenset(("properties", "lattice", "pbc"))
 _ORCA_ENERGY = re.compile(r"Coordinates from ORCA-job \S+ E\s+(-\d+\.\d+)\s*")
+_COLON_PAIR = re.compile(r"(?<!\S)([A-Za-z][\w.-]*+):\s++(\S++)")  # as in "energy: -5.07"
+_XTB_COMMENT = re.compile(r"\s*energy:\s+\S+\s+gnorm:\s+\S+\s+xtb:.*")
+_LAMMPS_COMMENT = re.compile(r"\s*Atoms\. Timestep:")
+_ATOM_LINE = re.compile(r"(?m)^[ \t]*+\S++(?:[ \t]++[-+]?[\d.]\S*+){3}")
 _MAX_ATOM_LINE = 2000  # characters for each atom that a frame declares
 
 
@@ -47,9 +58,10 @@ class _Columns(NamedTuple):
     """The layout of the atoms' lines. Columns are counted from 0."""
 
     species: int  # the column of the element
-    numeric: list[int]  # the columns of x, y and z, and then of each scalar
-    scalars: list[str]  # the names of the atom fields
-    vectors: tuple[str, ...]  # the names of the properties with several columns, which are not read
+    species_key: str  # what the file calls that column
+    numeric: list[int]  # the columns of x, y and z, and then of the other numbers
+    arrays: dict[str, slice]  # for each property that is numbers, its place among the numeric columns
+    texts: dict[str, slice]  # for each other property, its columns
     width: int  # the number of columns
 
 
@@ -98,15 +110,55 @@ def parse(frame: Frame, record: Record, options: ReadOptions) -> None:
     else:
         layout = {}
         _read_free_text(comment, record)
-    _read_atoms(body, frame.atoms, layout.get("properties", _PLAIN), record, exact="properties" in layout)
-    if "initial_charges" in record.atom_fields and "charge" not in layout:
-        record.charge_from(record.atom_fields["initial_charges"])
     if "lattice" in layout:
         record.cell, record.pbc = numbers(_items(layout["lattice"])), (True,) * 3
         if len(record.cell) != 9:
             raise RecordError(f"its Lattice has {len(record.cell)} numbers, not 9")
     if "pbc" in layout:
         record.pbc = _flags(layout["pbc"])
+    properties = layout.get("properties", _PLAIN)
+    body = _without_trailing_text(body, frame.atoms, record)
+    species = _read_atoms(body, frame.atoms, properties, record, exact="properties" in layout)
+    if "initial_charges" in record.atom_fields and "charge" not in layout:
+        record.charge_from(record.atom_fields["initial_charges"])
+    _set_elements(record, species, _columns(properties).species_key, comment, options)
+
+
+def _without_trailing_text(body: str, atoms: int, record: Record) -> str:
+    """Move remarks that follow the atoms into the tag trailing_text. Lines that could be more atoms are left."""
+    if body.count("\n") <= atoms:
+        return body
+    rows = [line for line in body.split("\n") if line and not line.isspace()]
+    rest = "\n".join(rows[atoms:])
+    if _ATOM_LINE.search(rest):
+        return body
+    if rest:
+        record.tags["trailing_text"] = rest.strip()
+    return "".join(f"{row}\n" for row in rows[:atoms])
+
+
+def _set_elements(
+    record: Record, species: Sequence[str] | np.ndarray, key: str, comment: str, options: ReadOptions
+) -> None:
+    """Give the record its elements from a column of symbols, atomic numbers, numbered types or atoms' names."""
+    if species[0].isdigit() and key != "Z" and all(word.isdigit() for word in species):
+        distinct = sorted({int(word) for word in set(species)})
+        # No real structure is made of the first few elements and no others, but types are numbered that way.
+        count_from_one = distinct == list(range(1, len(distinct) + 1)) and (len(distinct) > 1 or len(species) > 2)
+        if options.types or key == "type" or count_from_one or _LAMMPS_COMMENT.match(comment):
+            record.numbers = elements_of_types(record, species, options.type_numbers)
+            leave_out_massless(record, species)
+            return
+    if not options.types or options.type_numbers.keys().isdisjoint(as_words(species)):
+        with suppress(RecordError):
+            record.numbers = elements(species)
+            return
+    names = as_words(species)
+    # A symbol such as Ca is one whatever the others are, but in the company of names, CA is a name too.
+    is_symbol = {name: name in SYMBOLS and name not in options.type_numbers for name in set(names)}
+    record.numbers = np.array([SYMBOLS.index(name) if is_symbol[name] else 0 for name in names], np.uint8)
+    elements_from_names(record, names, options)
+    leave_out_massless(record, names)
 
 
 def parse_qm7b(frame: Frame, record: Record, options: ReadOptions) -> None:
@@ -119,7 +171,7 @@ def parse_qm7b(frame: Frame, record: Record, options: ReadOptions) -> None:
         parse(frame, record, options)
         return
     record.name = f"qm7b_{frame.record}"
-    _read_atoms(body, frame.atoms, _PLAIN, record, exact=True)
+    record.numbers = elements(_read_atoms(body, frame.atoms, _PLAIN, record, exact=True))
     _read_properties(record, QM7B_FIELDS, comment.split())
 
 
@@ -131,7 +183,8 @@ def _parse_qm9(index: int, comment: str, body: str, atoms: int, record: Record) 
     rest = lines[atoms:]
     if len(rest) not in (0, 3):
         raise RecordError(f"truncated: {len(rest)} lines follow the atoms, where QM9 has frequencies, SMILES and InChI")
-    _read_atoms("\n".join(lines[:atoms]) + "\n", atoms, f"{_PLAIN}:mulliken:R:1", record, exact=True)
+    species = _read_atoms("\n".join(lines[:atoms]) + "\n", atoms, f"{_PLAIN}:mulliken:R:1", record, exact=True)
+    record.numbers = elements(species)
     if rest:
         record.tags["smiles"] = rest[1].split()[0]
     _read_properties(record, QM9_FIELDS, comment.split()[2:])
@@ -162,24 +215,42 @@ def _read_pairs(comment: str, record: Record) -> dict[str, str]:
 
 
 def _read_free_text(comment: str, record: Record) -> None:
-    """Take a comment of numbers alone as the fields value_1, value_2 and so on, and any other as the name."""
-    values = [value for word in comment.split() if (value := as_number(word)) is not None]
+    """Take a comment of numbers alone as the fields value_1, value_2 and so on, and any other as the name.
+
+    A pair such as "energy: -5.07" is a field as well. The energies that ORCA and xtb write come with their units.
+    """
+    values = [value for word in comment.split() if (value := as_quantity(word)) is not None]
     if len(values) == len(comment.split()):
         record.fields = {f"value_{place}": value for place, value in enumerate(values, 1)}
         return
     record.name = comment.strip()
+    for key, text in _COLON_PAIR.findall(comment) if ":" in comment else ():
+        if as_number(text.rstrip(",;")) is not None:
+            state_text(record, key, text)
     if orca := _ORCA_ENERGY.fullmatch(comment):
-        record.fields["energy"], record.units["energy"] = float(orca[1]) * HARTREE, "eV"
+        record.fields["energy"] = float(orca[1])
+        give_units(record, {"energy": "hartree"})
+    elif _XTB_COMMENT.fullmatch(comment):
+        record.name = ""
+        give_units(record, {"energy": "hartree", "gnorm": "hartree/bohr"})
 
 
-def _read_atoms(body: str, atoms: int, properties: str, record: Record, *, exact: bool) -> None:
+def _read_atoms(body: str, atoms: int, properties: str, record: Record, *, exact: bool) -> Sequence[str] | np.ndarray:
+    """Fill in the atoms' positions, fields and tags. Return their words in the column of the species."""
     check_count(atoms)
     layout = _columns(properties)
-    values, symbols = columns(body, atoms, layout.width, layout.numeric, layout.species, exact=exact)
-    record.numbers = elements(symbols)
+    values, species = columns(body, atoms, layout.width, layout.numeric, layout.species, exact=exact)
     record.positions = values[:3].T
-    record.atom_fields = {name: values[place] for place, name in enumerate(layout.scalars, 3)}
-    record.vectors += layout.vectors
+    for name, places in layout.arrays.items():
+        if places.stop - places.start == 1:
+            record.atom_fields[name] = values[places.start]
+        else:
+            record.atom_vector_fields[name] = values[places].T
+    if layout.texts:
+        words = np.array(body.split(), object).reshape(atoms, layout.width)
+        for name, places in layout.texts.items():
+            record.state_atom_array(name, words[:, places])
+    return species
 
 
 @lru_cache(maxsize=64)
@@ -188,19 +259,24 @@ def _columns(properties: str) -> _Columns:
     if not re.fullmatch(r"(?:[^:]+:[SRIL]:[1-9]\d{0,4}:)+", properties + ":"):
         raise RecordError(f"Properties={properties[:60]} is not a list of name:type:columns")
     words = properties.split(":")
-    found = {}  # each property's first column, type and number of columns
+    found = {}  # each property's type and its columns
     width = 0
     for name, kind, count in zip(words[::3], words[1::3], map(int, words[2::3]), strict=True):
-        found[name] = (width, kind, count)
+        found[name] = (kind, range(width, width + count))
         width += count
-    species = found.pop("species", None) or found.pop("Z", None)
-    position = found.pop("pos", None)
-    if not species or not position or position[2] != 3:
+    species_key = next((key for key in ("species", "Z", "type") if key in found), None)
+    numeric = list(found.pop("pos", ("R", ()))[1])
+    if species_key is None or len(numeric) != 3:
         raise RecordError(f"Properties={properties[:60]} lacks species or pos:R:3")
-    scalars = {name: place for name, (place, kind, count) in found.items() if kind in "RI" and count == 1}
-    vectors = tuple(name for name, (_, kind, count) in found.items() if kind in "RI" and count > 1)
-    numeric = [*range(position[0], position[0] + 3), *scalars.values()]
-    return _Columns(species=species[0], numeric=numeric, scalars=list(scalars), vectors=vectors, width=width)
+    species = found.pop(species_key)[1].start
+    arrays, texts = {}, {}
+    for name, (kind, places) in found.items():
+        if kind in "RI":
+            arrays[name] = slice(len(numeric), len(numeric) + len(places))
+            numeric += places
+        else:
+            texts[name] = slice(places.start, places.stop)
+    return _Columns(species=species, species_key=species_key, numeric=numeric, arrays=arrays, texts=texts, width=width)
 
 
 @lru_cache(maxsize=64)
@@ -221,33 +297,55 @@ def _unquoted(text: str) -> str:
     return re.sub(r'\\(["\\])', r"\1", text[1:-1]) if "\\" in text else text[1:-1]
 
 
-def to_text(structures: Structures, charges: str | None = None) -> str:
-    """Return the structures as the text of an extended XYZ file, with their fields, tags and cells.
+def to_text(structures: Structures, charges: str | None = None, originals: Originals | None = None) -> str:
+    """Return the structures as the text of an extended XYZ file, with their fields, vectors, tags and cells.
 
-    The atom field `charges` is also written as `initial_charges`, where ASE and the programs built on it look.
+    The atom field `charges` is also written as `initial_charges`, where ASE and the programs built on it look. A
+    record holds all that the format can, so no `originals` are needed.
     """
     return "".join(_extxyz_frame(record, charges) for record in structures.records())
 
 
 def _extxyz_frame(record: Record, charges: str | None) -> str:
-    fields = {
-        re.sub(r"""[\s:="'\\\[\]{}]""", "_", one_line(name)): values for name, values in record.atom_fields.items()
-    }
-    if (values := complete_charges(record, charges)) is not None:
-        fields.pop("initial_charges", None)
-        if charges not in ("charge", "charges"):  # ASE takes those names for charges too
-            fields["initial_charges"] = values
+    arrays = _atom_arrays(record, charges)
     pairs = {"Lattice": " ".join(map(repr, record.cell.tolist()))} if record.cell.any() else {}
-    pairs["Properties"] = "species:S:1:pos:R:3" + "".join(f":{name}:R:1" for name in fields)
+    pairs["Properties"] = _PLAIN + "".join(f":{name}:{_type_of(rows)}:{rows.shape[1]}" for name, rows in arrays.items())
     if record.name:
         pairs["name"] = record.name
     pairs |= property_texts(record, "charge")
+    for name in "stress", "virial":  # ASE reads these two only with all nine components
+        if len(record.vector_fields.get(name, ())) == len(VOIGT_PLACES):
+            pairs[name] = " ".join(map(repr, record.vector_fields[name][[0, 5, 4, 5, 1, 3, 4, 3, 2]].tolist()))
     pairs["pbc"] = " ".join("T" if periodic else "F" for periodic in record.pbc.tolist())
     comment = " ".join(f"{_quoted(key)}={_quoted(value)}" for key, value in pairs.items())
-    row = "%-2s" + " %15.8f" * 3 + " %.9g" * len(fields) + "\n"
-    field_columns = [column.tolist() for column in fields.values()]
-    atoms = zip(element_symbols(record), *record.positions.T.tolist(), *field_columns, strict=True)
+    further = [column for rows in arrays.values() for column in rows.T]
+    row = "%-2s" + " %15.8f" * 3 + "".join(" %s" if column.dtype == object else " %.12g" for column in further) + "\n"
+    lists = [column.tolist() for column in (*record.positions.T, *further)]
+    atoms = zip(element_symbols(record), *lists, strict=True)
     return f"{len(record.numbers)}\n{comment}\n" + "".join(row % atom for atom in atoms)
+
+
+def _atom_arrays(record: Record, charges: str | None) -> dict[str, np.ndarray]:
+    """Return the (atoms, columns) numbers or words of each property, under a name that the format allows."""
+    arrays = {name: values[:, None] for name, values in record.atom_fields.items()} | record.atom_vector_fields
+    for name, texts in record.atom_tags.items():
+        words = [text.split() or ["_"] for text in texts]
+        if len(set(map(len, words))) > 1:  # every atom must have as many columns
+            words = [["_".join(own)] for own in words]
+        arrays[name] = np.array(words, object)
+    arrays = {re.sub(r"""[\s:="'\\\[\]{}]""", "_", one_line(name)): rows for name, rows in arrays.items()}
+    if (values := complete_charges(record, charges)) is not None:
+        arrays.pop("initial_charges", None)
+        if charges not in ("charge", "charges"):  # ASE takes those names for charges too
+            arrays["initial_charges"] = values[:, None]
+    return arrays
+
+
+def _type_of(rows: np.ndarray) -> str:
+    """Return the format's letter for real numbers, logical values or strings."""
+    if rows.dtype != object:
+        return "R"
+    return "L" if set(rows.ravel()) <= {"T", "F"} else "S"
 
 
 def _quoted(text: str) -> str:

@@ -1,82 +1,30 @@
-"""Stream a whole input as frames: list its files, split each by its format, and group the frames into batches.
+"""Stream a whole input as frames: split each of its files by its format, and group the frames into batches.
 
 A frame is the unparsed text of one structure, and its type is in `molmill.formats.records`. `parse_frame` turns one
 into a `molmill.record.Record`, and `reading.py` goes on from there to checked structures.
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from copy import deepcopy
+from functools import cache, partial
 from itertools import count, islice
 from pathlib import Path
 from typing import IO
 
 from molmill.errors import MolmillError
 from molmill.formats.options import DEFAULTS, ReadOptions
-from molmill.formats.records import Frame, Numbered
-from molmill.formats.streams import ARCHIVES, DAMAGE, members, suffixes
-from molmill.formats.table import KNOWN, PARSERS, format_of
+from molmill.formats.records import COORDINATES, DECODED, UNREADABLE, Frame, Numbered
+from molmill.formats.streams import DAMAGE, members, with_start
+from molmill.formats.table import KNOWN, PARSERS, format_by_content, format_of, has_shared_name
 from molmill.formats.text import stem
-from molmill.inputs.own_output import MARK, is_prediction
-from molmill.inputs.sources import find_files
+from molmill.inputs.files import input_files, is_table, test_files
+from molmill.inputs.own_output import MARK
+from molmill.inputs.topology import FORCE_FIELD_SUFFIXES, read_force_field_topology, with_atoms
 from molmill.record import READ_AS, READ_FROM, Record, RecordError
 
 # Up to these sizes, an input takes about as long to process as the workflow takes to start.
 SMALL_ATOMS = 100_000
 SMALL_SMILES = 300  # geometries to build
 SMALL_BYTES = 30e6
-
-
-def input_files(path: Path, options: ReadOptions = DEFAULTS) -> list[tuple[str, str]]:
-    """Return the files that reading `path` would open, as (name, path).
-
-    Those of data.test come last, and only there.
-    """
-    files, tested = _structure_files(path, options), test_files(options)
-    if tested:
-        only_tested = {Path(file).resolve() for _, file in tested}
-        files = [(name, file) for name, file in files if Path(file).resolve() not in only_tested]
-    if not files:
-        raise MolmillError(f"data.test: it holds all of {path}, so nothing is left to train on")
-    return files + tested
-
-
-def test_files(options: ReadOptions) -> list[tuple[str, str]]:
-    """Return the files of data.test, as (name, path).
-
-    A folder's name is kept in front of its files' names, which may be those of training files too.
-    """
-    files = {}
-    for path in options.test_paths:
-        for name, file in _structure_files(path, options):
-            files[Path(file).resolve()] = (f"{path.name}/{name}" if path.is_dir() else name, file)
-    return list(files.values())
-
-
-def _structure_files(path: Path, options: ReadOptions) -> list[tuple[str, str]]:
-    """Return the readable files behind a path. Tables count only if there are no structure files beside them."""
-
-    def readable(name: str) -> bool:
-        return bool(format_of(name, options)) or suffixes(name)[0] in ARCHIVES
-
-    def is_label_table(name: str, file: str) -> bool:
-        return bool(
-            options.labels and _is_table(name, options) and Path(file).resolve() == Path(options.labels).resolve()
-        )
-
-    files = [
-        (name, file) for name, file in find_files(path, readable) if readable(name) and not is_label_table(name, file)
-    ]
-    structures = [(name, file) for name, file in files if not _is_table(name, options)]
-    if not structures and not path.is_file():
-        files = [(name, file) for name, file in files if not is_prediction(Path(file))]
-    if not files:
-        raise MolmillError(f"{path}: no structure files there; {KNOWN}")
-    return structures or files
-
-
-def _is_table(name: str, options: ReadOptions) -> bool:
-    entry = format_of(name, options)
-    return entry is not None and entry.table and not options.format
 
 
 def frames(path: Path, options: ReadOptions = DEFAULTS) -> Iterator[Numbered]:
@@ -87,6 +35,7 @@ def frames(path: Path, options: ReadOptions = DEFAULTS) -> Iterator[Numbered]:
     positions = count()
     tested = {file for _, file in test_files(options)}
     named = {str(given) for given in (path, *options.test_paths)}  # as opposed to found in a folder or by a glob
+    topology = cache(partial(_topology, options))  # which is read only if a trajectory needs it
     for name, file in input_files(path, options):
         try:
             with open(file, "rb") as raw:  # noqa: PTH123, as a Path would double the cost of a tiny file
@@ -95,10 +44,41 @@ def frames(path: Path, options: ReadOptions = DEFAULTS) -> Iterator[Numbered]:
                     found = _without_predictions(found)
                 for frame in found:
                     position = next(positions)
-                    if position % options.stride == 0 or frame.layout == "unreadable":
+                    if position % options.stride == 0 or frame.layout == UNREADABLE:
+                        frame = _decoded(frame, topology) if frame.decode else frame
                         yield position, frame._replace(tested=True) if file in tested else frame
         except DAMAGE as error:
             raise MolmillError(f"{file}: cannot be read to its end ({error}); copy or download it again") from error
+
+
+def _decoded(frame: Frame, topology: Callable[[], Record]) -> Frame:
+    """Return a frame with the record that its `decode` gives, or an unreadable frame with the cause."""
+    assert frame.decode
+    try:
+        record = frame.decode()
+        if frame.layout == COORDINATES:
+            record = with_atoms(record, topology())
+    except RecordError as error:
+        return Frame(frame.source, frame.record, UNREADABLE, 0, str(error))
+    return Frame(frame.source, frame.record, DECODED, len(record.numbers), "", record)
+
+
+def _topology(options: ReadOptions) -> Record:
+    """Return the first structure in the file of data.topology. A fault in it is no one record's, and stops reading."""
+    path = Path(options.topology or "")
+    if not path.is_file():
+        raise MolmillError(f"data.topology: {path}: no such file")
+    alone = ReadOptions(types=options.types, accept=options.accept)
+    try:
+        if path.suffix.lower() in FORCE_FIELD_SUFFIXES:
+            return read_force_field_topology(path, alone)
+        _, first = next(frames(path, alone))
+        record, cause = parse_frame(first, alone)
+        if cause or not len(record.numbers):
+            raise RecordError(cause or "it has no atoms with positions")
+    except RecordError as error:
+        raise MolmillError(f"data.topology: {path.name}: {error}") from None
+    return record
 
 
 def _without_predictions(found: Iterator[Frame]) -> Iterator[Frame]:
@@ -106,7 +86,7 @@ def _without_predictions(found: Iterator[Frame]) -> Iterator[Frame]:
     for frame in found:
         if frame.record == 1 and MARK.search(frame.text):
             cause = "molmill wrote this file of predictions; to read it, name it alone or set data.accept=[predictions]"
-            yield Frame(frame.source, 1, "unreadable", 0, cause)
+            yield Frame(frame.source, 1, UNREADABLE, 0, cause)
             return
         yield frame
 
@@ -118,11 +98,17 @@ def split_file(raw: IO[bytes], name: str, options: ReadOptions = DEFAULTS) -> It
     """
 
     def wanted(member: str) -> bool:
-        return bool(format_of(member, options)) and (bool(options.smiles) or not _is_table(member, options))
+        if format_of(member, options):
+            return bool(options.smiles) or not is_table(member, options)
+        return has_shared_name(member)
 
     for stream, source in members(raw, name, wanted):
         entry = format_of(source, options)
-        assert entry
+        if entry is None:
+            start, stream = with_start(stream)
+            entry = format_by_content(start, source)
+        if entry is None:  # an archive's member that only has a name such as run.log
+            continue
         record = 0
         try:
             for frame in entry.split(stream, source, options):
@@ -131,7 +117,7 @@ def split_file(raw: IO[bytes], name: str, options: ReadOptions = DEFAULTS) -> It
             if not record:
                 raise RecordError("the file is empty, or holds no structure in the format that its name tells")
         except RecordError as error:
-            yield Frame(source, record + 1, "unreadable", 0, str(error))
+            yield Frame(source, record + 1, UNREADABLE, 0, str(error))
 
 
 def parse_frame(frame: Frame, options: ReadOptions) -> tuple[Record, str]:
@@ -139,7 +125,7 @@ def parse_frame(frame: Frame, options: ReadOptions) -> tuple[Record, str]:
 
     A file's first record is named after the file if it has no name of its own.
     """
-    record = deepcopy(frame.known) if frame.known else Record()
+    record = frame.known.copy() if frame.known else Record()
     cause = ""
     try:
         PARSERS[frame.layout](frame, record, options)

@@ -12,8 +12,10 @@ from typing import NamedTuple
 
 from molmill.decisions import Decision
 from molmill.errors import MolmillError, suggestion
+from molmill.formats.headers import NAME_COLUMNS, SMILES_COLUMNS, find_column
 from molmill.formats.options import ReadOptions
-from molmill.formats.spreadsheets import NAME_COLUMNS, SMILES_COLUMNS, find_column, table_rows
+from molmill.formats.records import NOTES
+from molmill.formats.spreadsheets import label_table
 from molmill.formats.text import as_number
 from molmill.inputs.frames import first_records, frames, parse_frame
 from molmill.inputs.identifiers import COMPARISONS, FIELD, Key
@@ -108,8 +110,11 @@ class _Table:
     def read(cls, options: ReadOptions) -> "_Table":
         """Read the table of data.labels. Keep the column that data.join names, or else all but measurements."""
         file = options.labels or ""
-        rows = (cells for _, cells in table_rows(file))
-        header = next(rows)
+        with label_table(file, options) as table:
+            return cls._of(file, table.header, (row.cells for row in table.rows), options)
+
+    @classmethod
+    def _of(cls, file: str, header: list[str], rows: Iterator[list[str]], options: ReadOptions) -> "_Table":
         first = list(islice(rows, SAMPLE))
         if not first:
             raise MolmillError(f"{file}: the table has a header and no rows")
@@ -185,7 +190,7 @@ def _field_identifiers(records: list[Record], header: str, stated: bool) -> Iter
     for name in dict.fromkeys(name for record in records for name in (*record.fields, *record.tags)):
         values = [record.fields.get(name, record.tags.get(name)) for record in records]
         is_namesake = name.lower() == header.lower() and (stated or header.lower() in _KEY_HEADERS)
-        if name != READ_FROM and (is_namesake or len(set(values)) == len(records) > 1):
+        if name not in (READ_FROM, *NOTES) and (is_namesake or len(set(values)) == len(records) > 1):
             yield FIELD + name
 
 

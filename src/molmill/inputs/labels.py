@@ -12,8 +12,10 @@ from pathlib import Path, PurePath
 
 from molmill.decisions import Decision
 from molmill.formats.options import ReadOptions
-from molmill.formats.spreadsheets import table_rows
-from molmill.formats.text import MISSING, as_number, state_text
+from molmill.formats.properties import state_text
+from molmill.formats.records import DECODED_AS
+from molmill.formats.spreadsheets import label_table
+from molmill.formats.text import MISSING, as_number
 from molmill.inputs.identifiers import Key
 from molmill.inputs.joining import choose_join
 from molmill.record import READ_AS, READ_FROM, Record, RecordError
@@ -38,6 +40,8 @@ class Labels:
     header: list[str]
     key: Key | None  # the column that names the structures; without one, row i belongs to record i
     decision: Decision  # why the table is joined in that way
+    text_columns: frozenset[int]  # in which a cell that looks like a number is text too
+    assumed_encoding: str  # empty unless the table's bytes could be meant in another
     lines: array = field(default_factory=lambda: array("q"))
     numbers: dict[int, array] = field(default_factory=dict)  # by column; NaN where a cell has no number
     words: dict[int, dict[int, str]] = field(default_factory=dict)  # by column and row: the cells with other text
@@ -52,11 +56,17 @@ class Labels:
         if not options.labels:
             return None
         join = choose_join(path, replace(options, stride=1))
-        rows = table_rows(options.labels)
-        _, header = next(rows)
-        labels = cls(file=PurePath(options.labels).name, header=header, key=join.key, decision=join.decision)
-        for line, cells in rows:
-            labels._add(line, cells)
+        with label_table(options.labels, options) as table:
+            labels = cls(
+                file=PurePath(options.labels).name,
+                header=table.header,
+                key=join.key,
+                decision=join.decision,
+                text_columns=table.text_columns,
+                assumed_encoding=table.assumed_encoding,
+            )
+            for row in table.rows:
+                labels._add(row.line, row.cells)
         return labels
 
     def _add(self, line: int, cells: list[str]) -> None:
@@ -64,7 +74,7 @@ class Labels:
         self.lines.append(line)
         for column, cell in enumerate(cells):
             if self.header[column] and not (self.key and column == self.key.column):
-                value = as_number(cell)
+                value = None if column in self.text_columns else as_number(cell)
                 self.numbers.setdefault(column, array("d")).append(math.nan if value is None else value)
                 self.counts[column] += value is not None
                 if value is None and cell.lower() not in MISSING:
@@ -95,19 +105,20 @@ class Labels:
             first, second = self.lines[row], self.lines[self.conflicts[name]]
             raise RecordError(f'{self.file} has duplicate rows for "{name}" that differ, in lines {first} and {second}')
         record.tags[LINE] = str(self.lines[row])
+        if self.assumed_encoding:
+            record.tags[DECODED_AS] = self.assumed_encoding
         for column, values in self.numbers.items():
             key, words = self.header[column], self.words.get(column, {})
             if key.lower() in ("name", READ_FROM, READ_AS, LINE):  # a structure keeps its own
                 continue
-            for own in record.units, record.fields, record.tags:
+            for own in record.units, record.fields, record.tags, record.vector_fields:
                 own.pop(key, None)
-            textual = len(words) > self.counts[column]
-            if row in words and not textual:
+            if row in words and column not in self.text_columns and self.counts[column] >= len(words):
                 raise RecordError(f'{self.file}, line {self.lines[row]}: its {key} is "{words[row]}", not a number')
             if row in words:
-                state_text(record, key, words[row])
+                state_text(record, key, words[row], in_text_column=True)
             elif not math.isnan(value := values[row]):
-                record.state(key, f"{value:.15g}" if textual else value)
+                record.state(key, value)
 
     def leftovers(self, taken: Iterable[int], whole: bool) -> list[tuple[int, str, str]]:
         """Return the line, name and fault of each row that is not the row of exactly one structure.

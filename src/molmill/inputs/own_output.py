@@ -2,6 +2,7 @@
 
 import csv
 import re
+from collections.abc import Collection
 from pathlib import Path
 
 # The entries of a results folder, beside its .molmill.
@@ -14,23 +15,28 @@ MARK = re.compile(rf"{PREDICTED_BY}(?:=|: |>\s+)molmill")  # that tag in extende
 _START = 1 << 25  # characters in which a file's first record must show the mark; an SDF has it after the atoms
 
 
-def is_prediction(path: Path) -> bool:
-    """Tell whether `predict` wrote this file. A table to which its user has added a column is the user's."""
+def is_prediction(path: Path, repeated: Collection[str] | None = None) -> bool:
+    """Tell whether `predict` wrote this file.
+
+    `repeated` are the input's columns that `predict` would write. If they are given, a table that has any other column
+    is its user's, who may have added it.
+    """
     if path.suffix.lower() == ".parquet":
         from molmill.storage.shards import about_file
 
         return "predictions" in about_file(path)
     with path.open(encoding="utf-8", errors="replace") as file:
         if path.suffix.lower() == ".csv":
-            return _is_prediction_header(next(csv.reader([file.readline(1 << 16)]), []))
+            return _is_prediction_header(next(csv.reader([file.readline(1 << 16)]), []), repeated)
         return bool(MARK.search(_first_record(file.read(_START), path.suffix.lower())))
 
 
-def _is_prediction_header(header: list[str]) -> bool:
+def _is_prediction_header(header: list[str], repeated: Collection[str] | None) -> bool:
     header = [name.removeprefix("'") for name in header]
     targets = [name.removesuffix("_lower") for name in header if name.endswith("_lower")]
     ours = {"structure", "name", "atom", "element", "geometry", "removed_parts", "flag", "rejected"}
     ours |= {target + ending for target in targets for ending in ("", "_predicted", "_lower", "_upper", "_unit")}
+    ours |= set(header) if repeated is None else {name + ending for name in repeated for ending in ("", "_input")}
     return header[:2] == ["structure", "name"] and header[-2:] == ["flag", "rejected"] and set(header) <= ours
 
 

@@ -13,18 +13,23 @@ from typing import NamedTuple
 import numpy as np
 
 from molmill.chemistry.building import BUILT
+from molmill.chemistry.molecules import partners_by_atom
 from molmill.elements import RADII, SYMBOLS
 from molmill.record import AROMATIC, Record
 from molmill.structures import Structures
+from molmill.units import BOHR
 
 # A distance as a multiple of the two covalent radii's sum. Bonds lie from 0.77 (N2) to 1.24 (F2), and 1.89 times that
 # if their bohr are taken for Å.
 BONDED_RATIO = 1.15  # closer atoms count as bonded
+DOUBLE_BOND_RATIO = 0.89  # a closer oxygen carries no hydrogen
 MIN_BOND_RATIO = 0.6
 MAX_BOND_RATIO = 1.35
 MAX_BOHR_RATIO = 2.4  # neighbours further apart are not bonded in bohr either, as in a gas
 MAX_METALLIC_RATIO = 1.55  # metals lie from 0.8 to 1.2, and an equation of state stretches them further
 MAX_MATTER_DENSITY = 0.35  # atoms in a Å³; a Lennard-Jones liquid in its reduced units has 0.7 to 1
+HYDROGEN_BOND = (2.5, 3.3)  # Å between two oxygens; ozone in bohr has 2.4
+MIN_LINEAR_ANGLE = 140  # degrees; a carbon with two neighbours at a wider angle has no room for a hydrogen
 SAMPLED_ATOMS = 24  # atoms of a suspect whose surroundings are examined
 # By atomic number, the non-metals that form covalent bonds.
 _NON_METAL = np.isin(SYMBOLS, ["H", "B", "C", "N", "O", "F", "Si", "P", "S", "Cl", "Se", "Br", "I"])
@@ -34,6 +39,7 @@ _CONTACT_RADII[_NOBLE] = 1.40, 1.54, 1.88, 2.02, 2.16, 2.20  # van der Waals rad
 # The lowest valence that a carbon's bond lengths may add up to, by the number of its neighbours.
 _MIN_CARBON_VALENCE = {1: 3.6, 2: 3.6, 3: 3.2}
 _VALENCE = {6: 4, 7: 3, 8: 2}
+_MOST_BONDS = {1: 2, 6: 4, 7: 4, 8: 3, 9: 2}  # to other non-metals; a heavier element can have six
 
 
 class FailedCheck(NamedTuple):
@@ -56,7 +62,10 @@ def find_implausible(
     starts, numbers, sizes = structures.offsets[:-1], structures.numbers, structures.sizes
     given = structures.tags.get("geometry", np.array("")) != BUILT  # what molmill has built is as its bonds say
     valid = given & ~np.isin(np.arange(len(structures)), list(invalid))
-    molecule = given & ~structures.periodic
+    # A program's own unit of length is beyond doubt, and the atoms that it gives an energy for are all that there were.
+    is_certain = np.array([record.length_unit == "certain" for record in records])
+    is_calculated = is_certain & np.array(["energy" in record.units for record in records])
+    molecule = given & ~structures.periodic & ~is_calculated
     with np.errstate(all="ignore"):
         depth = np.maximum.reduceat(structures.positions, starts) - np.minimum.reduceat(structures.positions, starts)
         nearest = _nearest_to_first_non_metal(structures)
@@ -64,7 +73,7 @@ def find_implausible(
     carbons = np.add.reduceat(numbers == 6, starts, dtype=np.int64)
     stated = np.array([bonds is not None for bonds in structures.bonds])
     flat = molecule & (sizes > 1) & (depth.min(axis=1) < 1e-4) & (depth.max(axis=1) < 1e6)
-    odd_lengths = valid & (sizes > 2) & ((nearest < 0.7) | (nearest > MAX_BOND_RATIO))
+    odd_lengths = valid & ~is_certain & (sizes > 2) & ((nearest < 0.7) | (nearest > MAX_BOND_RATIO))
     few_hydrogens = valid & molecule & ((2 * hydrogens < carbons) | (stated & (hydrogens == 0)))
     checks: list[tuple[str, np.ndarray, Callable[[Record], str | None]]] = [
         ("flat", flat, _flat_drawing),
@@ -72,7 +81,7 @@ def find_implausible(
         ("no_hydrogens", few_hydrogens, _missing_hydrogens),
     ]
     found: dict[int, FailedCheck] = {}
-    unitless = np.flatnonzero(valid & np.array([record.unitless for record in records])).tolist()
+    unitless = np.flatnonzero(valid & np.array([record.length_unit == "unknown" for record in records])).tolist()
     if "bond_lengths" not in accepted:
         for row in unitless:
             if cause := _not_shown_to_be_angstrom(records[row]):
@@ -119,7 +128,7 @@ def _distances_from(record: Record, atom: int) -> tuple[np.ndarray, np.ndarray]:
     """
     vectors = record.positions - record.positions[atom]
     distances = np.linalg.norm(vectors, axis=1)
-    cell = np.reshape(record.cell, (3, 3))[record.pbc]
+    cell = np.reshape(record.cell, (3, 3))[np.asarray(record.pbc)]
     if len(cell):
         vectors = vectors - np.rint(vectors @ np.linalg.pinv(cell)) @ cell
         distances = np.linalg.norm(vectors, axis=1)
@@ -145,12 +154,37 @@ def _wrong_length_unit(record: Record) -> str | None:
     typical = float(np.median(nearest)) if nearest else 1.0
     if typical < MIN_BOND_RATIO:
         return f"its bonds are only {typical:.2f} times their usual length; check data.length_unit"
-    if min(nearest, default=1.0) > longest and typical < MAX_BOHR_RATIO:
+    if min(nearest, default=1.0) > longest and typical < MAX_BOHR_RATIO and _makes_sense_in_bohr(record):
         return (
             f"its coordinates look like bohr: no atoms are bonded, and neighbours are {typical:.1f} times as far apart "
             "as in Å. Set data.length_unit=bohr"
         )
     return None
+
+
+def _makes_sense_in_bohr(record: Record) -> bool:
+    """Tell whether the non-metals would have no more bonds than they can form, if the lengths were in bohr.
+
+    A part of a structure, such as the oxygens of water or the anions of a salt, has no bonds either. Shrinking it would
+    crowd its atoms.
+    """
+    if _are_oxygens_of_water(record):
+        return False
+    is_covalent = _NON_METAL[record.numbers]
+    crowded = []
+    for atom in _sample_atoms(is_covalent):
+        bonds = np.count_nonzero(is_covalent & (_distances_from(record, atom)[1] * BOHR < BONDED_RATIO))
+        crowded.append(bonds > _MOST_BONDS.get(int(record.numbers[atom]), 6))
+    return bool(sum(crowded) <= len(crowded) / 4)
+
+
+def _are_oxygens_of_water(record: Record) -> bool:
+    """Tell whether the only non-metal is oxygen, with its atoms a hydrogen bond's length apart."""
+    is_oxygen = record.numbers == 8
+    if not np.array_equal(is_oxygen, _NON_METAL[record.numbers]) or not is_oxygen.any():
+        return False
+    nearest = [_distances_from(record, atom)[0].min() for atom in _sample_atoms(is_oxygen)]
+    return bool(HYDROGEN_BOND[0] < np.median(nearest) < HYDROGEN_BOND[1])
 
 
 def _not_shown_to_be_angstrom(record: Record) -> str | None:
@@ -162,7 +196,7 @@ def _not_shown_to_be_angstrom(record: Record) -> str | None:
     volume = abs(np.linalg.det(np.reshape(record.cell, (3, 3))))
     if all(record.pbc) and len(radii) > MAX_MATTER_DENSITY * volume:
         sign = f"it would have {len(radii) / volume:.2g} atoms in a Å³, where diamond has 0.18"
-    elif typical < 0.72 or nearest.min() > MAX_BOND_RATIO:
+    elif typical < 0.72 or (nearest.min() > MAX_BOND_RATIO and not _are_oxygens_of_water(record)):
         sign = f"neighbours would be {typical:.2g} times as far apart as these elements' usually are"
     else:
         return None
@@ -235,7 +269,12 @@ def _missing_hydrogens(record: Record) -> str | None:
             valence = np.exp((distances[partners] / ratios[partners] - distances[partners]) / 0.3).sum()
             carbonyl = len(partners) == 1 and numbers[partners[0]] != 6 and valence > 2.3  # CO and isocyanides
             lacks_bonds = valence < _MIN_CARBON_VALENCE.get(len(partners), 0)
-            if lacks_bonds and _NON_METAL[numbers[partners]].all() and not carbonyl:
+            if (
+                lacks_bonds
+                and _NON_METAL[numbers[partners]].all()
+                and not carbonyl
+                and not _is_linear(record, atom, partners)
+            ):
                 lacking[int(atom)] = max(1, round(4 - valence))
         # Beside other hydrogens, one or two bare carbons are a carbene or an odd bond, not a convention. In a hot
         # fullerene, a few carbons' bonds are all long at once.
@@ -251,6 +290,14 @@ def _missing_hydrogens(record: Record) -> str | None:
     )
 
 
+def _is_linear(record: Record, atom: int, partners: np.ndarray) -> bool:
+    """Tell whether an atom lies nearly in line between two neighbours, as in a bent or stretched CS2."""
+    if len(partners) != 2:
+        return False
+    one, other = record.positions[partners] - record.positions[atom]
+    return bool(one @ other < math.cos(math.radians(MIN_LINEAR_ANGLE)) * np.linalg.norm(one) * np.linalg.norm(other))
+
+
 def _lacking_by_bonds(record: Record) -> dict[int, int]:
     """Return how many bonds each C, N and O lacks by its stated bonds and formal charge, by 0-based atom."""
     assert record.bonds is not None and record.formal_charges is not None
@@ -263,6 +310,29 @@ def _lacking_by_bonds(record: Record) -> dict[int, int]:
             expected = _VALENCE[number] + (-abs(charge) if number == 6 else charge)
             if (missing := int(expected - valences[atom])) > 0:
                 lacking[atom] = missing
+    for atom in _with_understated_bond(record, valences, [atom for atom, missing in lacking.items() if missing == 1]):
+        del lacking[atom]
     unplaced = abs(record.charge - record.formal_charges.sum())
     carbon_monoxide = sorted(record.numbers.tolist()) == [6, 8] and np.linalg.norm(np.ptp(record.positions, 0)) < 1.16
     return {} if carbon_monoxide or sum(lacking.values()) <= unplaced else lacking
+
+
+def _with_understated_bond(record: Record, valences: np.ndarray, one_short: list[int]) -> set[int]:
+    """Return those of these atoms that are one bond short only because their file has no formal charges.
+
+    Such a file writes a nitro group with one or two single bonds, an N-oxide or an azide with four bonds on a neutral
+    nitrogen, and a sulfoxide with a single bond of a double bond's length.
+    """
+    assert record.bonds is not None and record.formal_charges is not None
+    numbers, partners = record.numbers.tolist(), partners_by_atom(record.bonds.tolist())
+    excused = set()
+    for atom in one_short:
+        for partner in partners[atom]:
+            end_oxygens = [other for other in partners[partner] if numbers[other] == 8 and len(partners[other]) == 1]
+            is_nitrogen = numbers[partner] == 7 and not record.formal_charges[partner]
+            is_nitro = is_nitrogen and atom in end_oxygens and len(end_oxygens) > 1
+            length = math.dist(record.positions[atom], record.positions[partner])
+            is_double = atom in end_oxygens and length < DOUBLE_BOND_RATIO * (RADII[8] + RADII[numbers[partner]])
+            if is_nitro or is_double or (is_nitrogen and valences[partner] >= 4):
+                excused.add(atom)
+    return excused

@@ -15,15 +15,18 @@ import numpy as np
 from molmill.chemistry.building import Compute, add_hydrogens, build_geometries
 from molmill.chemistry.worker import isolated
 from molmill.errors import MolmillError
+from molmill.formats.components import add_components
 from molmill.formats.options import DEFAULTS, ReadOptions
 from molmill.formats.records import Numbered
 from molmill.formats.table import KNOWN
 from molmill.formats.xyz import qm9_index
-from molmill.inputs.frames import frames, in_batches, input_files, parse_frame
+from molmill.inputs.files import input_files
+from molmill.inputs.findings import words_among_numbers
+from molmill.inputs.frames import frames, in_batches, parse_frame
 from molmill.inputs.labels import Labels, leftover_notes, lines_used
 from molmill.inputs.plausibility import FailedCheck, find_implausible
 from molmill.inputs.validity import find_invalid
-from molmill.record import Record, RecordError
+from molmill.record import ATOM_VALUES, STRUCTURE_VALUES, Record, RecordError
 from molmill.rejections import Rejection
 from molmill.structures import Structures
 from molmill.units import give_units, standard
@@ -72,7 +75,7 @@ def parse_frames(
 
 
 def prepare(record: Record, position: int, options: ReadOptions, labels: Labels | None) -> str:
-    """Give a parsed record its labels, its fields' new names and units, and lengths in Å.
+    """Give a parsed record its labels, its fields' new names and units, its vectors' components, and lengths in Å.
 
     Returns the cause if its labels cannot be attached, and otherwise an empty string.
     """
@@ -82,14 +85,17 @@ def prepare(record: Record, position: int, options: ReadOptions, labels: Labels 
         except RecordError as error:
             return str(error)
     for old, new in options.rename.items():
-        values: Any
-        for values in record.fields, record.atom_fields, record.tags, record.units:
+        for values in (getattr(record, kind) for kind in (*STRUCTURE_VALUES, *ATOM_VALUES, "units")):
             if old in values:
                 values[new] = values.pop(old)
     give_units(record, options.units)
-    if options.length_unit:
+    if options.components:
+        add_components(record, options.components)
+        give_units(record, options.units)  # which may name a component alone
+    if options.length_unit and record.length_unit != "certain":
         factor = standard(options.length_unit)[1]
         record.positions, record.cell = record.positions * factor, np.multiply(record.cell, factor)
+        record.length_unit = "customary"
     return ""
 
 
@@ -107,7 +113,7 @@ def check_stated_units(path: Path, options: ReadOptions, labels: Labels | None) 
         record, cause = parse_frame(frame, options)
         if cause or prepare(record, position, bare, labels):
             continue
-        for name in unused.keys() & {*record.fields, *record.atom_fields}:
+        for name in unused.keys() & set(record.numeric_names):
             if name in record.units and standard(unused[name]) != (record.units[name], 1):
                 overruled[name] = record.units[name]
             else:
@@ -154,6 +160,8 @@ def read(path: str | os.PathLike[str], *, skip_bad: bool = False, **options: Any
     if not batches:
         raise MolmillError(f"{path}: no structures there; {KNOWN}")
     structures = batches[0] if len(batches) == 1 else Structures.concatenate(batches)
+    for word in words_among_numbers(structures).values():
+        warnings.warn(f"{word}, so the value is missing", stacklevel=2)
     if labels:
         leftovers = labels.leftovers(lines_used(structures), whole=reading.stride == 1)
         for note in leftover_notes(labels.file, leftovers):

@@ -11,9 +11,12 @@ from pathlib import Path
 import numpy as np
 
 from molmill.chemistry.building import are_built, without_embedding
-from molmill.chemistry.preparations import preparations
 from molmill.decisions import Decision
+from molmill.formats.components import vector_lengths
 from molmill.formats.options import PLAUSIBILITY_CHECKS, ReadOptions
+from molmill.formats.records import NOTES
+from molmill.inputs.files import passed_over
+from molmill.inputs.findings import reading_counts, words_among_numbers
 from molmill.inputs.frames import frames, in_batches
 from molmill.inputs.labels import LINE, Labels, leftover_notes, lines_used
 from molmill.inputs.reading import BATCH_ATOMS, check_stated_units, parse_frames
@@ -63,7 +66,10 @@ class Survey:
     elements: Counter[int] = field(default_factory=Counter)
     properties: dict[str, Property] = field(default_factory=dict)
     tags: set[str] = field(default_factory=set)
-    vectors: set[str] = field(default_factory=set)
+    vectors: dict[str, int] = field(default_factory=dict)  # the most components that each has
+    atom_vectors: set[str] = field(default_factory=set)  # those of them that each atom has
+    words: dict[str, str] = field(default_factory=dict)  # by field, the first text in place of one of its numbers
+    files: list[Decision] = field(default_factory=list)  # that some are passed over
     problems: dict[str, Problem] = field(default_factory=dict)  # by their cause without its particulars
     notes: list[str] = field(default_factory=list)
     join: Decision | None = None  # how the labels are joined
@@ -81,11 +87,17 @@ class Survey:
         self.periodic += int(structures.periodic.sum())
         self.charged += int(np.count_nonzero(structures.charges))
         self.from_smiles += int(are_built(structures).sum())
-        self.preparations += preparations(structures)
-        self.units = common_units([(self.units, self.properties), (structures.units, structures.valued_fields)])
+        self.preparations += reading_counts(structures)
+        self.units = common_units(
+            [(self.units, [*self.properties, *self.vectors]), (structures.units, structures.valued_fields)]
+        )
         self.elements += Counter(dict(enumerate(np.bincount(structures.numbers).tolist())))
-        self.tags |= set(structures.tags) - {READ_FROM, READ_AS, LINE}
-        self.vectors |= structures.vectors
+        self.tags |= {*structures.tags, *structures.atom_tags} - {READ_FROM, READ_AS, LINE, *NOTES}
+        self.vectors |= {
+            name: max(size, self.vectors.get(name, 0)) for name, size in vector_lengths([structures]).items()
+        }
+        self.atom_vectors |= set(structures.atom_vector_fields)
+        self.words = words_among_numbers(structures) | self.words
         for per, columns in ("structure", structures.fields), ("atom", structures.atom_fields):
             for name, column in columns.items():
                 values = column[~np.isnan(column)]
@@ -115,7 +127,7 @@ def survey(path: Path, options: ReadOptions, enough_atoms: float = np.inf) -> Su
 
     Geometries are not built, so a SMILES that cannot be embedded goes unnoticed.
     """
-    found = Survey()
+    found = Survey(files=passed_over(path, options))
     labels = Labels.load(path, options)
     lines: list[int] = []  # those of the table that structures took their labels from
     check_stated_units(path, options, labels)
@@ -144,4 +156,5 @@ def survey(path: Path, options: ReadOptions, enough_atoms: float = np.inf) -> Su
         found.join, found.key = labels.decision, labels.join
         leftovers = labels.leftovers(lines, whole=found.whole and options.stride == 1)
         found.notes = leftover_notes(labels.file, leftovers)
+    found.notes += [f"{word}, so {name} cannot be a target" for name, word in found.words.items()]
     return found

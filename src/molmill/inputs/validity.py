@@ -37,11 +37,13 @@ def _invalid_numbers(structures: Structures) -> dict[int, str]:
             causes[int(owners[atom])] = f"a coordinate of atom {place} {fault}: {coordinates}"
     for index in np.flatnonzero(~np.isfinite(structures.charges)):
         causes.setdefault(int(index), "its total charge is not a finite number")
-    for columns, rows in (structures.fields, np.arange(len(structures))), (structures.atom_fields, owners):
+    of_structures = structures.fields | structures.vector_fields
+    of_atoms = structures.atom_fields | structures.atom_vector_fields
+    for columns, rows in (of_structures, np.arange(len(structures))), (of_atoms, owners):
         for name, values in columns.items():
             infinite = np.isinf(values)
             if np.count_nonzero(infinite):
-                for index in np.unique(rows[infinite]).tolist():
+                for index in np.unique(rows[np.nonzero(infinite)[0]]).tolist():
                     causes.setdefault(index, f'its field "{name}" is infinite')
     return causes
 

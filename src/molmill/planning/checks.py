@@ -9,9 +9,12 @@ import numpy as np
 
 from molmill.chemistry.computed_labels import COMPUTED_LABELS
 from molmill.errors import MolmillError, suggestion
+from molmill.formats.components import refuse_whole_vector, vector_lengths
 from molmill.formats.options import ReadOptions
+from molmill.formats.properties import as_quantity
 from molmill.formats.xyz import qm9_index
-from molmill.inputs.frames import frames, input_files, parse_frame
+from molmill.inputs.files import input_files
+from molmill.inputs.frames import frames, parse_frame
 from molmill.inputs.labels import Labels
 from molmill.inputs.own_output import RESULTS
 from molmill.inputs.reading import PEEK, check_stated_units, prepare
@@ -74,10 +77,14 @@ def _check_fields(
         if name not in known and name not in vectors:
             raise MolmillError(f'{key}: the data has no field "{name}"{suggestion(name, known)}')
 
-    units = common_units((record.units, [*record.fields, *record.atom_fields]) for record in records)
+    units = common_units((record.units, record.numeric_names) for record in records)
     for target in targets:
         if target.name not in fields and target.name not in atom_fields:
-            refuse_word(target.name, tags)
+            refuse_whole_vector(target.name, vector_lengths(records))
+            texts = [record.tags for record in records if target.name in record.tags]
+            # A column of text can have numbers too, and the cell to name is one that is none.
+            for own in sorted(texts, key=lambda own: as_quantity(own[target.name]) is not None)[:1]:
+                refuse_word(target.name, own)
         try:
             find_target(target.name, target.learns, fields, atom_fields, vectors)
         except MolmillError as error:
@@ -89,7 +96,9 @@ def _check_fields(
 
 def _check_inputs_lie_elsewhere(path: Path, options: ReadOptions, folder: Path) -> None:
     own = tuple(f"{folder.resolve() / entry}/" for entry in RESULTS)
-    files = [file for _, file in input_files(path, options)] + [file for file in [options.labels] if file]
+    files = [file for _, file in input_files(path, options)] + [
+        file for file in (options.labels, options.topology) if file
+    ]
     for parent, file in {Path(file).parent: file for file in files}.items():
         if f"{parent.resolve() / Path(file).name}/".startswith(own):
             raise MolmillError(f"{file} is an input, and lies where the results would be written; use another --out")

@@ -6,7 +6,8 @@ from pathlib import Path
 from molmill.descriptors.featurizer import Featurizer
 from molmill.formats.options import ReadOptions
 from molmill.inputs.downloads import DATASETS
-from molmill.inputs.frames import input_files, shard_atoms, split_file
+from molmill.inputs.files import input_files
+from molmill.inputs.frames import shard_atoms, split_file
 from molmill.planning.source import data_path
 from molmill.runtime.jobs import Job, Plan
 from molmill.runtime.settings import DescriptorRequest, GatherSettings, ScreenSettings, SplitSettings, TrainSettings

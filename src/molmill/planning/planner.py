@@ -11,7 +11,7 @@ from molmill.descriptors.featurizer import Featurizer
 from molmill.descriptors.fingerprints import in_order
 from molmill.descriptors.settings import DescriptorSettings, FingerprintSettings, MatrixSettings
 from molmill.errors import MolmillError, suggestion
-from molmill.inputs.frames import input_files
+from molmill.inputs.files import input_files
 from molmill.models.settings import ModelSettings
 from molmill.planning.migration import begun_with, data_name
 from molmill.planning.source import InputChecksums, ingest_settings

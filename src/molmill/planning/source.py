@@ -9,11 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from molmill.errors import MolmillError
-from molmill.formats.options import ReadOptions
-from molmill.formats.spreadsheets import respellings, table_rows
+from molmill.formats.components import possible_components
+from molmill.formats.headers import respellings
+from molmill.formats.options import PATH_OPTIONS, ReadOptions
+from molmill.formats.spreadsheets import label_table
 from molmill.formats.table import format_of
 from molmill.inputs.downloads import DATASETS, UNCHARACTERIZED, Download, cache, fetch
-from molmill.inputs.frames import input_files, test_files
+from molmill.inputs.files import input_files, test_files
 from molmill.runtime.jobs import Plan
 from molmill.runtime.settings import IngestSettings
 from molmill.storage.receipts import checksum, digest
@@ -71,8 +73,7 @@ def ingest_settings(study: Study, checksums: InputChecksums) -> tuple[IngestSett
     files, test_file_count, exclude = [], 0, []
     if not missing_downloads(study):
         files = input_files(data_path(study), reading)
-        if reading.labels and Path(reading.labels).is_file():
-            files.append((Path(reading.labels).name, reading.labels))
+        files += [(Path(aid).name, aid) for aid in (reading.labels, reading.topology) if aid and Path(aid).is_file()]
         test_file_count = len(test_files(reading))
         exclude = sorted(data.exclude) if isinstance(data.exclude, list) else _excluded(study)
     settings = IngestSettings(
@@ -83,7 +84,7 @@ def ingest_settings(study: Study, checksums: InputChecksums) -> tuple[IngestSett
         exclude=exclude,
         shard_atoms=data.shard_atoms,
     )
-    without_paths = as_json(settings) | {"path": None, "reading": as_json(reading) | {"labels": None, "test": None}}
+    without_paths = as_json(settings) | {"path": None, "reading": as_json(reading) | dict.fromkeys(PATH_OPTIONS)}
     return settings, [without_paths, test_file_count, checksums.of(files)]
 
 
@@ -96,11 +97,18 @@ def reading_options(study: Study) -> ReadOptions:
 
 
 def respelt(path: Path, options: ReadOptions, names: Collection[str]) -> ReadOptions:
-    """Add a renaming for each header of a table that differs from one of these names only by its case."""
+    """Make the options yield the fields of these names, where the input has them in another form.
+
+    A table's header that differs only by its case is renamed, and a vector's component becomes a field.
+    """
     entry = format_of(path.name, options)
     tables = [options.labels, str(path) if entry and entry.table and path.is_file() else None]
-    header = [column for table in tables if table for column in next(table_rows(table))[1]]
-    return replace(options, rename=respellings(header, names) | options.rename)
+    header = []
+    for file in filter(None, tables):
+        with label_table(file, options) as table:
+            header += table.header
+    components = possible_components([*options.components, *names])
+    return replace(options, rename=respellings(header, names) | options.rename, components=components)
 
 
 def _exclusion_file(study: Study) -> Path:

@@ -33,6 +33,9 @@ class FieldNames:
     fields: list[str]
     atom_fields: list[str]
     tags: list[str]
+    vector_fields: list[str] = field(default_factory=list)
+    atom_vector_fields: list[str] = field(default_factory=list)
+    atom_tags: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ PLAN = STATE / "plan.json"
 # Each stage has a module in `stages` and a rule in workflow/rules. Raise its version when its results change, and what
 # it stored is made again.
 STAGE_VERSIONS = {
-    "ingest": 2,
+    "ingest": 3,
     "label": 2,
     "relax": 1,
     "screen": 1,
@@ -26,7 +26,7 @@ STAGE_VERSIONS = {
     "train": 1,
     "evaluate": 2,
     "report": 2,
-    "predict": 2,
+    "predict": 3,
 }
 # What a stage's rule declares beside the manifest. Snakemake removes these before a job, and touches them after it.
 DECLARED_OUTPUTS = {

@@ -155,5 +155,5 @@ def _with_labels_of(read: Structures, relaxed: Structures) -> Structures:
         atom_fields=atom_fields,
         tags=read.tags,
         units=read.units,
-        vectors=read.vectors,
+        vector_fields=read.vector_fields,
     )

@@ -160,11 +160,9 @@ def _with_only_labels(structures: Structures, contents: Contents) -> Structures:
         if is_word.any():
             refuse_word(name, {tag: texts[is_word.argmax()] for tag, texts in structures.tags.items()})
     return replace(
-        structures,
+        structures.without_values(),
         fields=fields,
         atom_fields={name: structures.atom_fields[name] for name in contents.atom_targets},
         names=np.full(len(structures), "", object),
         bonds=np.full(len(structures), None),
-        tags={},
-        units={},
     )

@@ -15,18 +15,19 @@ import numpy as np
 import xxhash
 
 from molmill.chemistry.building import are_built
-from molmill.chemistry.preparations import preparations
 from molmill.chemistry.worker import Failure, isolated
 from molmill.errors import MolmillError
-from molmill.formats.options import ReadOptions
+from molmill.formats.options import PATH_OPTIONS, ReadOptions
 from molmill.formats.records import Numbered
 from molmill.formats.spreadsheets import write_csv
 from molmill.formats.table import KNOWN
 from molmill.formats.xyz import qm9_index
-from molmill.inputs.findings import geometry_decisions
+from molmill.inputs.files import passed_over
+from molmill.inputs.findings import component_decisions, geometry_decisions, reading_counts
 from molmill.inputs.frames import frames, in_batches, parse_frame, shard_atoms
 from molmill.inputs.labels import Labels, leftover_notes, lines_used
 from molmill.inputs.reading import parse_frames
+from molmill.record import ATOM_VALUES
 from molmill.rejections import Rejection
 from molmill.runtime.context import Context, Task
 from molmill.runtime.facts import FieldNames, IngestFacts, StructureShardFacts
@@ -34,7 +35,7 @@ from molmill.runtime.settings import IngestSettings
 from molmill.storage.receipts import SCRATCH, STATE, Receipt, checksum, digest, discard
 from molmill.storage.shards import part, read_structures, write_structures
 from molmill.storage.typed_json import as_json
-from molmill.structures import Structures
+from molmill.structures import NAMED_VALUES, Structures, missing_value
 from molmill.units import common_units
 
 FOLDER = "structures"
@@ -66,13 +67,13 @@ def run(context: Context) -> IngestFacts:
         raise MolmillError(f"{settings.path} holds no usable structure. {cause}")
 
     notes = _report_labels(context, labels, receipts, whole=options.stride == 1 and not settings.limit)
-    names = FieldNames(
-        fields=sorted({name for shard in shards for name in shard.own_names.fields}),
-        atom_fields=sorted({name for shard in shards for name in shard.own_names.atom_fields}),
-        tags=sorted({name for shard in shards for name in shard.own_names.tags}),
-    )
+    names = _field_names([shard.own_names for shard in shards])
     _give_all_columns(context, receipts, names)
     prepared = sum((Counter(shard.preparations) for shard in shards), Counter[str]())
+    vectors = sorted({name for shard in shards for name in shard.vectors})
+    decisions = [labels.decision] if labels else []
+    decisions += context.ranks.from_root(lambda: passed_over(Path(settings.path), options))
+    decisions += geometry_decisions(prepared, count, options) + component_decisions(options, vectors)
     return IngestFacts(
         records=count + len(rejected),
         structures=count,
@@ -80,12 +81,12 @@ def run(context: Context) -> IngestFacts:
         largest=max(shard.largest for shard in shards),
         elements=sorted({number for shard in shards for number in shard.elements}),
         names=names,
-        vectors=sorted({name for shard in shards for name in shard.vectors}),
+        vectors=vectors,
         units=common_units((shard.units, shard.valued_fields) for shard in shards),
         stated_units=options.units,
         from_smiles=sum(shard.from_smiles for shard in shards),
         notes=notes,
-        decisions=[*([labels.decision] if labels else []), *geometry_decisions(prepared, count, options)],
+        decisions=decisions,
     )
 
 
@@ -102,7 +103,9 @@ def _tasks(context: Context, settings: IngestSettings, labels: Labels | None) ->
     """Read the input as a stream, and cut a task from each shard's worth of frames."""
     options = settings.reading
     table = (checksum(Path(options.labels or "")), labels.file, labels.key) if labels else None
-    reading = as_json(options) | {"labels": table, "test": None}  # by their content, and not by their paths
+    reading = (
+        as_json(options) | dict.fromkeys(PATH_OPTIONS) | {"labels": table}
+    )  # by their content, and not by their paths
     numbered = frames(Path(settings.path), options)
     if settings.exclude:
         numbered = _without_excluded(numbered, set(settings.exclude), options, context.rejected)
@@ -153,9 +156,16 @@ def _chemistry_as_task(context: Context, shard: int, function: str, requests: Se
     return [Failure(found) if isinstance(found, str) else found for found in json.loads(receipt.read())]
 
 
+def _field_names(holders: Sequence[Structures | FieldNames]) -> FieldNames:
+    """Return the names of each kind of values that any of these has."""
+    return FieldNames(
+        **{kind: sorted({name for own in holders for name in getattr(own, kind)}) for kind in NAMED_VALUES}
+    )
+
+
 def _shard_facts(structures: Structures, batch: list[Numbered], rejected: list[Rejection]) -> StructureShardFacts:
-    names = FieldNames(sorted(structures.fields), sorted(structures.atom_fields), sorted(structures.tags))
-    tables = structures.fields, structures.atom_fields, structures.tags
+    names = _field_names([structures])
+    tables = [getattr(structures, kind) for kind in NAMED_VALUES]
     indices = {position: qm9_index(frame) for position, frame in batch}
     return StructureShardFacts(
         structures=len(structures),
@@ -169,7 +179,7 @@ def _shard_facts(structures: Structures, batch: list[Numbered], rejected: list[R
         units=structures.units,
         valued_fields=structures.valued_fields,
         vectors=sorted(structures.vectors),
-        preparations=dict(preparations(structures)),
+        preparations=dict(reading_counts(structures)),
         from_smiles=int(are_built(structures).sum()),
         own_names=names,
         stored_names=names,
@@ -209,15 +219,13 @@ def _give_all_columns(context: Context, receipts: list[Receipt], names: FieldNam
 
     def rewrite(receipt: Receipt, path: Path) -> StructureShardFacts:
         structures = read_structures(receipt.read())
-        no_numbers, no_texts = np.full(len(structures), np.nan), np.full(len(structures), "", object)
-        no_atom_numbers = np.full(len(structures.numbers), np.nan)
-        filled = replace(
-            structures,
-            fields={name: structures.fields.get(name, no_numbers) for name in names.fields},
-            atom_fields={name: structures.atom_fields.get(name, no_atom_numbers) for name in names.atom_fields},
-            tags={name: structures.tags.get(name, no_texts) for name in names.tags},
-        )
-        write_structures(path, filled)
+        filled: dict[str, Any] = {}
+        for kind in NAMED_VALUES:
+            rows = len(structures.numbers) if kind in ATOM_VALUES else len(structures)
+            missing = missing_value(kind)
+            blank = np.full((rows, 0) if "vector" in kind else rows, missing, object if missing == "" else float)
+            filled[kind] = {name: getattr(structures, kind).get(name, blank) for name in getattr(names, kind)}
+        write_structures(path, replace(structures, **filled))
         return replace(receipt.read_facts(StructureShardFacts), stored_names=names)
 
     lacking = [receipt for receipt in receipts if receipt.read_facts(StructureShardFacts).stored_names != names]

@@ -59,4 +59,4 @@ def _without_labels(structures: Structures, kept_tags: tuple[str, ...]) -> Struc
     """Leave out names and labels, so that editing one of those leaves the geometries' files as they are."""
     unnamed = np.full(len(structures), "", object)
     tags = {name: values for name, values in structures.tags.items() if name in kept_tags}
-    return replace(structures, names=unnamed, fields={}, atom_fields={}, tags=tags, units={}, vectors=frozenset())
+    return replace(structures.without_values(), names=unnamed, tags=tags)

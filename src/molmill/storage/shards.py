@@ -10,10 +10,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from molmill.record import ATOM_VALUES
 from molmill.storage.receipts import FORMAT
 from molmill.structures import Structures
 
-KINDS = ("fields", "atom_fields", "tags")
+# A shard's metadata lists the columns of each of these kinds of values. The last three appear only if it has any.
+_KINDS = ("fields", "atom_fields", "tags", "vector_fields", "atom_vector_fields", "atom_tags")
 
 
 def part(folder: str, index: int, suffix: str = "parquet") -> str:
@@ -88,34 +90,63 @@ def read_columns(content: bytes, names: list[str] | None = None) -> dict[str, np
 def write_structures(path: Path, structures: Structures) -> None:
     """A row a structure, and a column for each field. A field with the name of another column gets a suffix."""
 
-    def ragged(values: np.ndarray, nulls: np.ndarray | None = None) -> pa.Array:
-        return pa.ListArray.from_arrays(as_arrow(structures.offsets.astype(np.int32)), as_arrow(values, nulls=nulls))
+    def by_structure(of_atoms: pa.Array) -> pa.Array:
+        return pa.ListArray.from_arrays(as_arrow(structures.offsets.astype(np.int32)), of_atoms)
 
     columns = {
         "structure": as_arrow(structures.ids),
         "name": as_arrow(structures.names),
         "atoms": as_arrow(structures.sizes),
-        "numbers": ragged(structures.numbers),
-        "positions": ragged(structures.positions),
+        "numbers": by_structure(as_arrow(structures.numbers)),
+        "positions": by_structure(as_arrow(structures.positions)),
         "charge": as_arrow(structures.charges),
         "multiplicity": as_arrow(structures.multiplicities),
         "cell": as_arrow(structures.cells),
         "pbc": as_arrow(structures.pbc),
         "bonds": _bonds_column(structures),
-        "formal_charges": ragged(structures.formal_charges),
+        "formal_charges": by_structure(as_arrow(structures.formal_charges)),
     }
-    about: dict[str, Any] = {kind: {} for kind in KINDS}
-    for kind in KINDS:
+    about: dict[str, Any] = {kind: {} for kind in _KINDS[:3]}
+    for kind in _KINDS:
         for name, values in sorted(getattr(structures, kind).items()):
             column = name
             while column in columns:
                 column += "_"
-            about[kind][name] = column
-            nulls = None if kind == "tags" else np.isnan(values)
-            columns[column] = ragged(values, nulls) if kind == "atom_fields" else as_arrow(values, nulls=nulls)
+            about.setdefault(kind, {})[name] = column
+            rows = _values_column(values)
+            columns[column] = by_structure(rows) if kind in ATOM_VALUES else rows
     about |= {"units": structures.units, "vectors": sorted(structures.vectors)}
     table = pa.Table.from_arrays(list(columns.values()), list(columns), metadata=metadata(about))
     pq.write_table(table, path, use_dictionary=False, write_page_checksum=True)
+
+
+def _values_column(values: np.ndarray) -> pa.Array:
+    """Turn (rows,) texts, (rows,) numbers or (rows, components) vectors into a column with nulls for missing numbers.
+
+    A vector is a list of its own length, so that shards with vectors of other lengths still open as one table.
+    """
+    if values.dtype == object:
+        return as_arrow(values)
+    missing = np.isnan(values)
+    if values.ndim == 1:
+        return as_arrow(values, nulls=missing)
+    is_padding = np.logical_and.accumulate(missing[:, ::-1], axis=1)[:, ::-1]
+    lengths = np.count_nonzero(~is_padding, axis=1)
+    offsets = np.concatenate([[0], np.cumsum(lengths)]).astype(np.int32)
+    return pa.ListArray.from_arrays(as_arrow(offsets), as_arrow(values[~is_padding]), mask=as_arrow(lengths == 0))
+
+
+def _named_values(table: pa.Table, kind: str, column: str) -> np.ndarray:
+    """Read the column of one field or tag, which undoes `_values_column`."""
+    if "vector" not in kind:
+        return as_numpy(table[column])
+    rows = table[column].combine_chunks()
+    if kind in ATOM_VALUES:
+        rows = rows.values
+    lengths = np.diff(as_numpy(rows.offsets))
+    vectors = np.full((len(rows), lengths.max(initial=0)), np.nan)
+    vectors[np.arange(vectors.shape[1]) < lengths[:, None]] = as_numpy(rows.values)
+    return vectors
 
 
 def _bonds_column(structures: Structures) -> pa.Array:
@@ -140,14 +171,17 @@ def structures_of(table: pa.Table) -> Structures:
     bonds = table["bonds"].combine_chunks()
     ends, flat = as_numpy(bonds.offsets).tolist(), as_numpy(bonds.values)
     stated = [row.is_valid for row in bonds] if bonds.null_count < len(bonds) else [False] * len(bonds)
+    named = {
+        kind: {name: _named_values(table, kind, column) for name, column in about.get(kind, {}).items()}
+        for kind in _KINDS
+    }
     return Structures.from_arrays(
         sizes=as_numpy(table["atoms"]),
         **{name: as_numpy(table[name]).copy() for name in ("numbers", "positions")},  # numba wants them writable
         **{name: as_numpy(table[column]) for name, column in names.items()},
-        **{kind: {name: as_numpy(table[column]) for name, column in about[kind].items()} for kind in KINDS},
+        **named,
         bonds=[flat[ends[row] : ends[row + 1]].reshape(-1, 3) if has else None for row, has in enumerate(stated)],
         units=about["units"],
-        vectors=frozenset(about["vectors"]),
     )
 
 

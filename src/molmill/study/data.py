@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, create_model, model_validator
 
-from molmill.formats.options import DEFAULTS, ReadOptions
+from molmill.formats.options import DEFAULTS, PATH_OPTIONS, ReadOptions
 from molmill.sections import Count, Section
 
 _READING: dict[str, Any] = {
@@ -52,7 +52,7 @@ def is_path(key: str, value: object) -> bool:
     if key == "test" and isinstance(value, list):
         return all(isinstance(item, str) for item in value)
     is_file = isinstance(value, str) and (key, value) != ("exclude", "uncharacterized")
-    return key in ("path", "exclude", "labels", "test") and is_file
+    return key in ("path", "exclude", *PATH_OPTIONS) and is_file
 
 
 def changed_paths(value: str | list[str], change: Callable[[str], str]) -> str | list[str]:

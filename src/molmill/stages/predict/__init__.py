@@ -17,6 +17,7 @@ from molmill.runtime.context import Context, Task
 from molmill.runtime.facts import PredictFacts
 from molmill.runtime.settings import PredictSettings
 from molmill.stages.ingest import frames_key
+from molmill.stages.predict.identifiers import identifier_columns
 from molmill.stages.predict.output import check_predicted, write_batch
 from molmill.storage.receipts import Receipt, checksum
 from molmill.storage.shards import join_tables, part
@@ -38,16 +39,17 @@ def run(context: Context) -> PredictFacts:
     placement = prepare_ranks(context, model.description)
     if placement:
         model.move_to(placement.device)
+    repeated = context.ranks.from_root(lambda: identifier_columns(source, options, suffix))
 
     def tasks() -> Iterator[Task]:
         batches = in_batches(frames(source, options), lambda index: shard_atoms(index, settings.shard_atoms))
         for index, batch in enumerate(batches):
-            key = frames_key(batch), as_json(options), settings.model_checksum
+            key = frames_key(batch), as_json(options), settings.model_checksum, repeated
             yield context.task(part(FOLDER, index, suffix[1:]), key, payload=(index, batch))
 
     def work(payload: tuple[int, list[Numbered]], path: Path) -> PredictFacts:
         index, batch = payload
-        return write_batch(model, batch, options, suffix, path, header=index == 0)
+        return write_batch(model, batch, options, suffix, path, repeated, header=index == 0)
 
     parts = context.run_tasks("shards", tasks(), work, unit="shards")
     if not parts:

@@ -1,8 +1,9 @@
 """What `predict` writes for one batch of records: rows of a table, or structures with their predicted fields."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,16 +12,19 @@ from molmill.chemistry.geometries import INPUT
 from molmill.elements import SYMBOLS
 from molmill.errors import MolmillError
 from molmill.formats.options import ReadOptions
+from molmill.formats.output import Original, Originals
 from molmill.formats.records import Numbered, placeholders
 from molmill.formats.spreadsheets import write_csv
 from molmill.formats.table import WRITERS
+from molmill.inputs.frames import parse_frame
 from molmill.inputs.own_output import PREDICTED_BY
 from molmill.inputs.reading import parse_frames
 from molmill.models.model import Assessment, Model
 from molmill.record import READ_FROM
 from molmill.runtime.facts import PredictFacts
+from molmill.stages.predict.identifiers import identifier_texts
 from molmill.storage.shards import write_table
-from molmill.structures import Structures
+from molmill.structures import NAMED_VALUES, Structures
 from molmill.targets import Target
 
 _OWN_COLUMNS = ("structure", "name", "atom", "element", "geometry", REMOVED, "flag", "rejected")
@@ -32,20 +36,32 @@ class _Column(NamedTuple):
 
 
 def write_batch(
-    model: Model, batch: list[Numbered], options: ReadOptions, suffix: str, path: Path, header: bool = True
+    model: Model,
+    batch: list[Numbered],
+    options: ReadOptions,
+    suffix: str,
+    path: Path,
+    repeated: Sequence[str],
+    header: bool = True,
 ) -> PredictFacts:
-    """Predict a batch of frames, and write it in the format of `suffix`. Every record keeps its place."""
+    """Predict a batch of frames, and write it in the format of `suffix`. Every record keeps its place.
+
+    `repeated` are the input's own columns that a table is to have, from `identifier_columns`.
+    """
     structures, unreadable = parse_frames(batch, options)
     prepared, causes = model.prepare(structures)
     assessed = model.assess_prepared(prepared)
 
-    everything = _with_predictions(model, assessed)
+    everything = _with_predictions(model, _as_given(structures.without(causes), assessed.structures), assessed)
     if causes or unreadable:
         refused = _with_inputs_renamed(model, structures[list(causes)])
         refused = replace(refused, tags=refused.tags | {"rejected": np.array(list(causes.values()), object)})
         everything = Structures.concatenate([everything, refused, placeholders(unreadable)])
         everything = everything[np.argsort(everything.ids)]
-    _write(model, everything, suffix, path, header)
+    if suffix in WRITERS:
+        _write_structures(model, everything, _originals(batch, structures, suffix, options), suffix, path)
+    else:
+        _write_table(model, everything, identifier_texts(batch, repeated, options), suffix, path, header)
 
     rejections = [cause for cause in everything.tags["rejected"] if cause]
     return PredictFacts(
@@ -63,13 +79,28 @@ def check_predicted(facts: PredictFacts, source: Path) -> None:
         raise MolmillError(f"no structure of {source} could be predicted. The first: {facts.first_cause}")
 
 
-def _write(model: Model, structures: Structures, suffix: str, path: Path, header: bool) -> None:
-    if suffix in WRITERS:
-        structures.tags[PREDICTED_BY] = np.full(len(structures), "molmill", object)
-        charges = _unclashed(model.charges[0]) if model.charges else None
-        path.write_text(WRITERS[suffix](structures, charges), encoding="utf-8")
-        return
-    columns = _table(model, structures)
+def _originals(batch: list[Numbered], structures: Structures, suffix: str, options: ReadOptions) -> Originals:
+    """Return the text of each structure that was read from the output's own format, and whose atoms are still those."""
+    frames = dict(batch)
+    originals = {}
+    for index, position in enumerate(structures.ids.tolist()):
+        if suffix in (".sdf", ".mol2") and frames[position].layout == suffix[1:] and not options.rebuild:
+            record, _ = parse_frame(frames[position], options)
+            if len(record.numbers) == structures.offsets[index + 1] - structures.offsets[index]:  # no hydrogens added
+                originals[position] = Original(frames[position].text, record)
+    return originals
+
+
+def _write_structures(model: Model, structures: Structures, originals: Originals, suffix: str, path: Path) -> None:
+    structures.tags[PREDICTED_BY] = np.full(len(structures), "molmill", object)
+    charges = _unclashed(model.charges[0]) if model.charges else None
+    path.write_text(WRITERS[suffix](structures, charges, originals), encoding="utf-8")
+
+
+def _write_table(
+    model: Model, structures: Structures, repeated: dict[str, list[str]], suffix: str, path: Path, header: bool
+) -> None:
+    columns = _table(model, structures, repeated)
     if suffix == ".csv":
         cells = [np.ma.array(column.values, mask=column.is_missing).tolist() for column in columns.values()]
         write_csv(path, list(columns) if header else [], zip(*cells, strict=True))
@@ -92,17 +123,21 @@ def _with_inputs_renamed(model: Model, structures: Structures) -> Structures:
     def renamed(columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         return {f"{name}_input" if name in ours else name: values for name, values in columns.items()}
 
-    return replace(
-        structures,
-        fields=renamed(structures.fields),
-        atom_fields=renamed(structures.atom_fields),
-        tags=renamed(structures.tags),
-    )
+    values: dict[str, Any] = {kind: renamed(getattr(structures, kind)) for kind in NAMED_VALUES}
+    return replace(structures, **values)
 
 
-def _with_predictions(model: Model, assessed: Assessment) -> Structures:
-    """The structures in the geometry that was predicted on, with the predictions as fields."""
-    structures = _with_inputs_renamed(model, assessed.structures)
+def _as_given(given: Structures, prepared: Structures) -> Structures:
+    """Return the structures in the geometry that they came in, with what a force field noted as it relaxed them."""
+    tags = {name: texts for name, texts in prepared.tags.items() if name != "geometry"}
+    # The tag "geometry" would say that these positions were built.
+    tags |= {name: texts for name, texts in given.tags.items() if name == "geometry"}
+    return replace(given, fields=prepared.fields, tags=tags)
+
+
+def _with_predictions(model: Model, structures: Structures, assessed: Assessment) -> Structures:
+    """Return the structures with their predictions as fields."""
+    structures = _with_inputs_renamed(model, structures)
     structures.tags.update(flag=assessed.flags, rejected=np.full(len(structures), "", object))
     for target in model.description.targets:
         values = assessed.values[target.name], assessed.lower[target.name], assessed.upper[target.name]
@@ -112,7 +147,7 @@ def _with_predictions(model: Model, assessed: Assessment) -> Structures:
     return structures
 
 
-def _table(model: Model, structures: Structures) -> dict[str, _Column]:
+def _table(model: Model, structures: Structures, repeated: dict[str, list[str]]) -> dict[str, _Column]:
     """A row for each structure or, if a target has values for atoms, for each atom of a predicted structure."""
     is_rejected = structures.tags["rejected"] != ""
     row_counts = np.where(is_rejected, 1, structures.sizes) if model.atom_targets else np.ones(len(structures), int)
@@ -142,4 +177,10 @@ def _table(model: Model, structures: Structures) -> dict[str, _Column]:
     if model.geometry != INPUT:
         for column, tag in ("geometry", FORCE_FIELD), (REMOVED, REMOVED):
             columns[column] = text(np.where(is_rejected, "", structures.tags.get(tag, np.array("", object))))
-    return columns | {"flag": text(structures.tags["flag"]), "rejected": text(structures.tags["rejected"])}
+    columns |= {"flag": text(structures.tags["flag"]), "rejected": text(structures.tags["rejected"])}
+
+    own = {}
+    for name, texts in repeated.items():
+        is_taken = name in columns or name in _OWN_COLUMNS
+        own[f"{name}_input" if is_taken else name] = text(np.array(texts, object))
+    return {"structure": columns["structure"], "name": columns["name"]} | own | columns
