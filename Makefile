@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# The tests start hundreds of processes, which would each compile molmill again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: setup demo test quick lowest lint bench
 

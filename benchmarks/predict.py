@@ -12,7 +12,7 @@ import psutil
 import pyarrow.parquet as pq
 from measure import MOLMILL, SAMPLE, run, usage
 
-from molmill.parallel.launchers import cores
+from molmill.parallel.machine import cpus
 
 COPIES = 500
 
@@ -35,6 +35,6 @@ with tempfile.TemporaryDirectory() as scratch:
     assert all(file.stat().st_mtime_ns == time for file, time in kept.items())
     early = max(peak for parts, peak in peaks.items() if parts < 30)
     late = usage(out.with_suffix(".molmill"))["predict/shards"].memory
-    print(f"{seconds:.0f} s with the kill: {len(rows) / seconds / cores():,.0f} molecules a second a core")
+    print(f"{seconds:.0f} s with the kill: {len(rows) / seconds / cpus():,.0f} molecules a second a core")
     print(f"{len(kept)} of {len(list(out.iterdir()))} parts were kept")
     print(f"a rank's peak: {early / 1e6:.0f} MB in the first tenth, and {late / 1e6:.0f} MB in the second half")

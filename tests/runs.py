@@ -127,7 +127,7 @@ def with_hook(folder, code):
     head = "import os, sys\nif 'molmill.runtime.rank' in sys.orig_argv:\n"
     head += "    RANK, JOB = int(os.environ.get('PMI_RANK', 0)), sys.orig_argv[-2]\n"
     (folder / "sitecustomize.py").write_text(head + "".join(f"    {line}\n" for line in code.strip().splitlines()))
-    return {"PYTHONPATH": str(folder)}
+    return {"PYTHONPATH": os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))}
 
 
 def holding(folder, job, after):

@@ -3,10 +3,12 @@ import tarfile
 from itertools import islice
 
 import numpy as np
+import psutil
 import pytest
 from ase import Atoms
 from ase.build import bulk, molecule
 from openbabel import pybel
+from runs import until
 
 import molmill
 from molmill import Structures
@@ -102,6 +104,14 @@ def crashing(tmp_path, monkeypatch):
 def test_a_crash_costs_one_molecule(crashing):
     crash = Failure("the chemistry library crashed (SIGSEGV)")
     assert isolated(crashing, [-1, 11, 11, -2, 11]) == [-1, crash, crash, -2, crash]
+
+
+def test_a_worker_serves_the_next_batch_too_unless_it_died_meanwhile():
+    [first], [second] = (isolated("os:readlink", ["/proc/self"]) for _ in range(2))
+    worker = psutil.Process(int(first))
+    worker.kill()
+    until(lambda: worker.status() == psutil.STATUS_ZOMBIE)
+    assert first == second != isolated("os:readlink", ["/proc/self"])[0]
 
 
 def test_a_kill_from_outside_is_not_blamed_on_the_molecule(crashing):

@@ -5,7 +5,7 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from runs import molmill_fails, molmill_ok
+from runs import SAMPLE, molmill_fails, molmill_ok
 
 from molmill import MolmillError
 from molmill.inputs.downloads import Download, fetch
@@ -62,6 +62,8 @@ def test_without_a_server_the_message_says_where_to_get_the_file(server, tmp_pat
     server.server_close()
     output = molmill_fails("run", "qm9-charges", cwd=tmp_path)
     assert "figshare.com/files/3195389" in output and "--data" in output and not (tmp_path / "results").exists()
+    output = molmill_fails("run", "qm9-properties", "--data", SAMPLE, cwd=tmp_path)
+    assert "uncharacterized.txt" in output and "beside the file of structures" in output and "--data" not in output
 
 
 def test_fetch_qm7b_accepts_the_original_file(server, data):

@@ -68,7 +68,7 @@ def test_init_finds_the_labels_and_writes_a_study_whose_targets_exist(command, t
     ("words", "message"),
     [
         (["my: mols.sdf", "--out", "bare.sdf", "--force"], "bare.sdf exists and is no study"),
-        (["--targets", "homo", "forces", "my: mols.sdf"], "forces is a vector"),
+        (["my: mols.sdf", "--targets", "homo", "forces"], "forces is a vector"),
         (["my: mols.sdf", "--targets", "lumoo"], 'did you mean "lumo"'),
         (["bare.sdf"], "data.add_hydrogens=true"),
         (["bare.sdf", "--set", "data.strid=2"], 'did you mean "stride"'),

@@ -1,6 +1,8 @@
 """A real two-node Slurm, in a private network namespace."""
 
 import os
+import re
+import shlex
 import shutil
 import subprocess
 import tempfile
@@ -22,12 +24,14 @@ from runs import (
     molmill_ok,
     processes,
     results,
+    run_here,
     start,
     until,
     with_hook,
     write_study,
 )
 
+from molmill.parallel.wishes import Wishes
 from molmill.runtime.failures import first_to_end, known_cause
 
 pytestmark = pytest.mark.xdist_group("slurm")
@@ -104,7 +108,58 @@ def test_a_slurm_job_for_each_rule_through_the_executor_profile(slurm, local, tm
     call(slurm | hook, "snakemake", *words, cwd=ROOT)
     assert_whole(tmp_path / "out", local)
     log = (tmp_path / "out/logs/featurize-steinhardt.log").read_text()
-    assert all(f"featurize/steinhardt on {node}" in log for node in ("n1", "n2"))
+    assert "on 2 ranks (one for each core of the job)" in log and "featurize/steinhardt on n" in log
+
+
+TELL_PLACE = """
+node, gpus = os.environ["SLURMD_NODENAME"], os.environ.get("SLURM_GPUS_ON_NODE")
+print(f"rank {RANK} is on {node} with {gpus if os.environ.get('MOLMILL_DEVICE') == 'cuda' else 0} GPUs\\n", end="")
+"""
+
+
+@pytest.fixture(scope="module")
+def planned(tmp_path_factory):
+    """A results folder whose one job is to read four shards."""
+    folder = tmp_path_factory.mktemp("planned")
+    content = {"data": {"path": str(SAMPLE), "limit": 40, "shard_atoms": 130}, "descriptors": ["coulomb"]}
+    return run_here(write_study(folder, content), folder / "out")
+
+
+@pytest.mark.parametrize(
+    ("command", "ranks", "nodes", "gpus"),
+    [
+        ("sbatch --ntasks=1 --cpus-per-task=4", None, "n1 n1", 0),
+        ("sbatch --ntasks=1 --cpus-per-task=4 --mem=1G", None, "n1", 0),
+        ("sbatch --ntasks=1 --cpus-per-task=4", 3, "n1 n1 n1", 0),
+        ("sbatch --nodes=2 --exclusive --hint=nomultithread", None, "n1 n1 n2 n2", 0),
+        ("sbatch --nodes=2 --exclusive --hint=nomultithread", 2, "n1 n2", 0),
+        ("sbatch --ntasks=1 --cpus-per-task=4 --gpus-per-task=2", None, "n1 n1", 2),
+        ("salloc --ntasks=3 --threads-per-core=1", None, "n1 n1 n2", 0),
+        ("salloc --nodelist=n2 --ntasks=4", 1, "n2", 0),
+    ],
+)
+def test_each_shape_of_job_works_on_its_own_cores(slurm, planned, tmp_path, command, ranks, nodes, gpus):
+    out = shutil.copytree(planned, tmp_path / "out", ignore=shutil.ignore_patterns("logs", "structures"))
+    env = slurm | with_hook(tmp_path / "hook", TELL_PLACE) | Wishes(ranks).as_environment()
+    job = [str(BIN / "python"), "-m", "molmill.stages", "ingest/structures"]
+    words = ["--wrap", shlex.join(job)] if command.startswith("sbatch") else job
+    call(env, *command.split(), *words, cwd=out)
+    until(lambda: not call(slurm, "squeue", "--noheader"))
+
+    log = (out / "logs/ingest-structures.log").read_text()
+    places = sorted(re.findall(r"rank (\d) is on (\w+) with (\d) GPUs", log))
+    assert [(node, int(count)) for _, node, count in places] == [(node, gpus) for node in nodes.split()]
+    assert {rank for rank, _ in made(out)} == set(range(len(places)))
+
+
+def test_a_submission_from_inside_a_job_takes_whole_nodes_and_not_that_jobs_shape(slurm, tmp_path):
+    submit = [BIN / "molmill", "submit", *featurize(tmp_path / "out"), "--nodes=2"]
+    output = call(slurm, "salloc", "--ntasks=1", *submit, cwd=tmp_path)
+    job = re.search(r"batch job (\d+)", output)[1]
+    until(lambda: state(slurm, job) == "RUNNING")
+    described = call(slurm, "scontrol", "--details", "show", "job", job)
+    call(slurm, "scancel", job)
+    assert "Nodes=n[1-2] CPU_IDs=0-3 Mem=32000" in described and "NumTasks=1 " not in described
 
 
 def featurize(out):
@@ -224,6 +279,6 @@ srun: error: n1: task 0: Killed
 def test_a_dry_submission_needs_no_slurm(tmp_path):
     output = molmill_ok("submit", "demo", "--nodes", 3, "--gpus", 2, "--time", "0:04:00", "--dry-run", cwd=tmp_path)
     assert (
-        "sbatch --nodes=3 --gpus-per-node=2 --time=0:04:00 --exclusive --signal=B:USR1@60" in output
+        "sbatch --nodes=3 --gpus-per-node=2 --time=0:04:00 --exclusive --mem=0 --signal=B:USR1@60" in output
         and not os.listdir(tmp_path)
     )

@@ -40,7 +40,7 @@ def test_the_rule_graph_is_the_pipeline_of_the_manual(tmp_path):
 def test_each_rule_has_the_inputs_that_its_job_needs_and_a_log_with_content(finished):
     graph = json.loads(re.search(r"\{.*\}", on(finished, "--d3dag"), re.DOTALL)[0])
     rules = {node["id"]: node["value"]["rule"] for node in graph["nodes"]}
-    links = [(rules[link["u"]], rules[link["v"]]) for link in graph["links"]]
+    links = [(rules[link["u"]], rules[link["v"]]) for link in graph["edges"]]
     jobs = Plan.load(finished / "out").jobs
     planned = [(jobs[need].stage, job.stage) for job in jobs.values() for need in job.needs.values()]
     assert sorted(link for link in links if link[1] not in ("all", "report")) == sorted(
@@ -91,4 +91,4 @@ def test_a_users_own_workflow_hangs_a_rule_on_a_models_metrics(copy):
     snakemake("--cores", 1, cwd=copy)
     metrics = pd.read_csv(copy / "results/models/charges/metrics.csv")
     assert (copy / "worst.txt").read_text().split(",")[2] == metrics["group"][metrics["mae"].idxmax()]
-    assert "on 1 ranks" in (copy / "results/logs/evaluate-charges.log").read_text()
+    assert "on 1 rank " in (copy / "results/logs/evaluate-charges.log").read_text()

@@ -10,5 +10,7 @@ rule predict:
     threads: PIPELINE.cores
     resources:
         mem_mb_per_cpu=4000,
+    params:
+        run_job=PIPELINE.command,
     shell:
-        "{RUN_JOB} predict/shards --cores {threads}"
+        "{params.run_job} predict/shards --cores {threads}"

@@ -9,7 +9,6 @@
 
 RESULTS = PIPELINE.results
 MANIFESTS = RESULTS / ".molmill/manifests"
-RUN_JOB = PIPELINE.command
 
 
 rule ingest:
@@ -21,8 +20,10 @@ rule ingest:
     threads: PIPELINE.cores
     resources:
         mem_mb_per_cpu=4000,
+    params:
+        run_job=PIPELINE.command,
     shell:
-        "{RUN_JOB} ingest/structures --cores {threads}"
+        "{params.run_job} ingest/structures --cores {threads}"
 
 
 rule label:
@@ -36,8 +37,10 @@ rule label:
     threads: PIPELINE.cores
     resources:
         mem_mb_per_cpu=2000,
+    params:
+        run_job=PIPELINE.command,
     shell:
-        "{RUN_JOB} label/{wildcards.name} --cores {threads}"
+        "{params.run_job} label/{wildcards.name} --cores {threads}"
 
 
 rule relax:
@@ -51,8 +54,10 @@ rule relax:
     threads: PIPELINE.cores
     resources:
         mem_mb_per_cpu=2000,
+    params:
+        run_job=PIPELINE.command,
     shell:
-        "{RUN_JOB} relax/{wildcards.name} --cores {threads}"
+        "{params.run_job} relax/{wildcards.name} --cores {threads}"
 
 
 rule screen:
@@ -68,8 +73,10 @@ rule screen:
     threads: PIPELINE.cores
     resources:
         mem_mb_per_cpu=4000,
+    params:
+        run_job=PIPELINE.command,
     shell:
-        "{RUN_JOB} screen/{wildcards.name} --cores {threads}"
+        "{params.run_job} screen/{wildcards.name} --cores {threads}"
 
 
 rule featurize:
@@ -85,8 +92,10 @@ rule featurize:
     threads: PIPELINE.cores
     resources:
         mem_mb_per_cpu=4000,
+    params:
+        run_job=PIPELINE.command,
     shell:
-        "{RUN_JOB} featurize/{wildcards.name} --cores {threads}"
+        "{params.run_job} featurize/{wildcards.name} --cores {threads}"
 
 
 rule gather:
@@ -104,8 +113,10 @@ rule gather:
     threads: PIPELINE.cores
     resources:
         mem_mb_per_cpu=4000,
+    params:
+        run_job=PIPELINE.command,
     shell:
-        "{RUN_JOB} gather/{wildcards.name} --cores {threads}"
+        "{params.run_job} gather/{wildcards.name} --cores {threads}"
 
 
 rule split:
@@ -119,8 +130,10 @@ rule split:
     threads: PIPELINE.cores
     resources:
         mem_mb_per_cpu=4000,
+    params:
+        run_job=PIPELINE.command,
     shell:
-        "{RUN_JOB} split/{wildcards.name} --cores {threads}"
+        "{params.run_job} split/{wildcards.name} --cores {threads}"
 
 
 rule train:
@@ -136,8 +149,10 @@ rule train:
     threads: PIPELINE.cores
     resources:
         mem_mb_per_cpu=4000,
+    params:
+        run_job=PIPELINE.command,
     shell:
-        "{RUN_JOB} train/{wildcards.name} --cores {threads}"
+        "{params.run_job} train/{wildcards.name} --cores {threads}"
 
 
 rule evaluate:
@@ -159,8 +174,10 @@ rule evaluate:
     threads: PIPELINE.cores
     resources:
         mem_mb_per_cpu=4000,
+    params:
+        run_job=PIPELINE.command,
     shell:
-        "{RUN_JOB} evaluate/{wildcards.name} --cores {threads}"
+        "{params.run_job} evaluate/{wildcards.name} --cores {threads}"
 
 
 rule report:
@@ -176,5 +193,7 @@ rule report:
     threads: 1
     resources:
         mem_mb_per_cpu=4000,
+    params:
+        run_job=PIPELINE.command,
     shell:
-        "{RUN_JOB} report/page --cores {threads}"
+        "{params.run_job} report/page --cores {threads}"

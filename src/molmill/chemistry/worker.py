@@ -1,12 +1,17 @@
-"""Run a function over molecules in a process of its own, so that a crash in it costs one molecule."""
+"""Run a function over molecules in a process of its own, so that a crash in it costs one molecule.
 
+A worker is kept for the next batch, as Open Babel takes half a second to start. It ends when this process does.
+"""
+
+import atexit
 import os
 import pickle
 import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -30,9 +35,17 @@ def isolated(function: str, items: Sequence[Any]) -> list[Any]:
     results: list[Any] = []
     crashed_once = -1  # the index of the item on which the last worker died
     while len(results) < len(items):
-        code, log = _run_worker(function, items[len(results) :], results)
+        worker = _idle_worker(function) or _Worker(function)
+        try:
+            worker.compute(items[len(results) :], results)
+        except BaseException:
+            worker.process.kill()
+            worker.end()
+            raise
         if len(results) == len(items):
+            _idle[os.getpid(), function].append(worker)
             break
+        code, log = worker.end()
         if code >= 0 or -code in _EXTERNAL_SIGNALS:  # not the molecule's doing, so it must not be recorded against it
             raise RuntimeError(f"the chemistry worker ended with code {code}\n{log}")
         if crashed_once == len(results):
@@ -60,33 +73,66 @@ def each(
     return results, causes
 
 
-def _run_worker(function: str, items: Sequence[Any], results: list[Any]) -> tuple[int, str]:
-    """Run one worker and append its answers to `results`. Return its exit code and the tail of its stderr."""
-    command = [sys.executable, "-c", f"from {__name__} import serve; serve()"]
-    with tempfile.TemporaryFile() as request, tempfile.TemporaryFile() as log:
-        pickle.dump((function, items), request)
-        request.seek(0)
-        with subprocess.Popen(command, stdin=request, stdout=subprocess.PIPE, stderr=log) as worker:
-            assert worker.stdout
-            with suppress(EOFError, pickle.UnpicklingError):
-                while True:
-                    results.append(pickle.load(worker.stdout))
-        log.seek(0)
-        return worker.returncode, log.read()[-2000:].decode(errors="replace")
+class _Worker:
+    """A process that calls one function on the items that it is sent."""
+
+    def __init__(self, function: str) -> None:
+        command = [sys.executable, "-c", f"from {__name__} import serve; serve({function!r})"]
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115, `end` closes it
+        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._log)
+
+    def compute(self, items: Sequence[Any], results: list[Any]) -> None:
+        """Append the result of each item to `results`, until all are there or the process has died."""
+        assert self.process.stdin and self.process.stdout
+        with suppress(BrokenPipeError, EOFError, pickle.UnpicklingError):
+            pickle.dump(items, self.process.stdin)
+            self.process.stdin.flush()
+            for _ in items:
+                results.append(pickle.load(self.process.stdout))
+
+    def end(self) -> tuple[int, str]:
+        """Close its pipes, wait for it to end, and return its exit code and the tail of its stderr."""
+        with suppress(BrokenPipeError), self.process:
+            pass
+        with self._log:
+            self._log.seek(0)
+            return self.process.wait(), self._log.read()[-2000:].decode(errors="replace")
 
 
-def serve() -> None:
-    """Be the worker: read a function's name and its items from stdin, and pickle each result to stdout.
+# By the process that started them, as a forked child must not use its parent's, and by their function.
+_idle: dict[tuple[int, str], list[_Worker]] = defaultdict(list)
+
+
+def _idle_worker(function: str) -> _Worker | None:
+    """Take a waiting worker that is still alive. Ctrl-C ends them too."""
+    with suppress(IndexError):
+        worker = _idle[os.getpid(), function].pop()
+        if worker.process.poll() is None:
+            return worker
+        worker.end()
+    return None
+
+
+@atexit.register
+def _end_idle_workers() -> None:
+    for (owner, _), workers in _idle.items():
+        while owner == os.getpid() and workers:
+            worker = workers.pop()
+            worker.process.kill()  # a forked child may still hold its pipe open
+            worker.end()
+
+
+def serve(function: str) -> None:
+    """Be the worker: read batches of items from stdin until it is closed, and pickle each result to stdout.
 
     Each result is sent at once, so that the parent can tell on which item a crash happened.
     """
     signal.signal(signal.SIGUSR1, signal.SIG_IGN)  # Slurm's time-limit warning is for the rank
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what a library prints must not land among the answers
-    function, items = pickle.load(sys.stdin.buffer)
     module, name = function.split(":")
     compute = getattr(import_module(module), name)
-    for item in items:
+    for item in _requested_items():
         signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
         try:
             result = compute(item)
@@ -94,3 +140,9 @@ def serve() -> None:
             result = Failure(f"the chemistry library failed on it ({' '.join(str(error).split()[:12])})")
         pickle.dump(result, answers)
         answers.flush()
+
+
+def _requested_items() -> Iterator[Any]:
+    with suppress(EOFError):
+        while True:
+            yield from pickle.load(sys.stdin.buffer)

@@ -29,7 +29,7 @@ Reading = Annotated[
     Option("--set", metavar="data.KEY=VALUE", help="How to read it, as data.stride=10 or data.types=[O,H]."),
 ]
 LabelTable = Annotated[Path | None, Option("--labels", metavar="TABLE", help="A CSV, TSV or Parquet table of labels.")]
-Ranks = Annotated[int | None, Option(min=1, help="MPI ranks. The default is the cores, or the Slurm job's tasks.")]
+Ranks = Annotated[int | None, Option(min=1, help="MPI ranks. The default fills this machine, or the Slurm job.")]
 Device = Annotated[DeviceChoice, Option(help="Where networks run. auto takes the GPUs if torch can use them.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Check everything and list what would run. Writes nothing.")]
 Verify = Annotated[bool, Option("--verify", help="Check every stored checksum, and redo what is damaged.")]

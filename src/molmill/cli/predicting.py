@@ -14,6 +14,7 @@ from molmill.formats.table import WRITERS
 from molmill.inputs.frames import input_files, small_input
 from molmill.inputs.own_output import is_prediction
 from molmill.inputs.sources import is_part_of
+from molmill.parallel.slurm import in_slurm_job
 from molmill.parallel.wishes import Wishes
 from molmill.planning.estimates import sample_input
 from molmill.planning.planner import prediction_plan
@@ -104,8 +105,8 @@ class Prediction:
         """Nothing is downloaded."""
 
     def needs_ranks(self) -> bool:
-        """Always use ranks, as a small input does not come this way."""
-        return True
+        """Tell whether the input is too large for this process. A Slurm job's work always goes to its nodes."""
+        return self.small_input() is None or in_slurm_job()
 
     def plan(self) -> Plan:
         """Check the model's file, and plan the one job."""

@@ -5,16 +5,20 @@ import signal
 import subprocess
 import sys
 import tempfile
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
 from molmill.cli.summaries import show_plan, show_results
+from molmill.display import counted
 from molmill.errors import MolmillError
+from molmill.gpus import installed_gpus
 from molmill.inputs.frames import small_input
 from molmill.models.kinds import is_network
-from molmill.parallel.launchers import in_slurm_job
+from molmill.parallel.launchers import Launch
+from molmill.parallel.slurm import allocated_nodes, in_slurm_job
 from molmill.parallel.wishes import Wishes
 from molmill.planning.checks import check_study
 from molmill.planning.planner import make_plan
@@ -107,7 +111,27 @@ class StudyRun:
 def preview(request: Request) -> int:
     """Make a dry run, and return its exit code."""
     request.preview(request.plan())
+    ranks = (
+        Launch.plan(request.wishes.ranks).in_words if request.needs_ranks() else "one process, as the input is small"
+    )
+    print(f"\nWould use {ranks}.")
+    if request.has_networks():
+        print(f"Networks would run on {_expected_device(request)}.")
     return 0
+
+
+def _expected_device(request: Request) -> str:
+    """Go by what Slurm or the driver reports, as a dry run does not start torch."""
+    choice = request.wishes.device
+    if choice == "cpu" or (choice == "auto" and not request.needs_ranks()):
+        return "the CPU"
+    if in_slurm_job():
+        gpus = [f"the job's {counted(count, 'GPU')}"] if (count := sum(n.gpus for n in allocated_nodes())) else []
+    else:
+        gpus = [f"{count} × {name}" for name, count in Counter(gpu.name for gpu in installed_gpus()).items()]
+    if gpus:
+        return f"{' and '.join(gpus)}, with one rank on each"
+    return "a GPU, but there is none here" if choice == "cuda" else "the CPU, as there is no GPU here"
 
 
 def execute(request: Request) -> int:

@@ -18,6 +18,7 @@ class Download:
     urls: tuple[str, ...]
     checksum: str
     zipped: bool = False  # the file is served inside a zip, and the checksum is the file's
+    how_to_give: str = "pass it with --data PATH"  # what to do with a copy, other than to put it in the cache
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,12 @@ class Dataset:
     largest: int  # atoms in the largest structure
 
 
-UNCHARACTERIZED = Download("uncharacterized.txt", (_FIGSHARE + "3195404",), "md5:a361887bacb427b8a0ce7903d92a53b4")
+UNCHARACTERIZED = Download(
+    "uncharacterized.txt",
+    (_FIGSHARE + "3195404",),
+    "md5:a361887bacb427b8a0ce7903d92a53b4",
+    how_to_give="put it beside the file of structures",
+)
 DATASETS = {
     "qm9": Dataset(
         files=(
@@ -98,5 +104,6 @@ def fetch(download: Download) -> Path:
             failures.append(f"{url}: what it sent has the wrong checksum")
     raise MolmillError(
         f"could not download {download.name} ({'; '.join(failures)}).\n"
-        f"Get it from {download.urls[0]} on another machine. Then pass it with --data PATH, or put it in {cache()}"
+        f"Get it from {download.urls[0]} on a machine with a network. Then {download.how_to_give}, or put it in "
+        f"{cache()}, as `molmill fetch` on a login node does"
     )

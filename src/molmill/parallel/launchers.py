@@ -1,95 +1,86 @@
-"""How a stage's ranks are started: srun inside a Slurm job, mpiexec elsewhere."""
+"""How many ranks a job gets, and how they are started: with srun inside a Slurm job, and with mpiexec elsewhere."""
 
 import os
-import re
 import shlex
 import shutil
-import subprocess
 import sys
-from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
+from molmill.display import counted
 from molmill.errors import MolmillError
+from molmill.parallel import machine, slurm
+from molmill.parallel.wishes import Wishes
 
 _THREAD_POOLS = ("OMP", "OPENBLAS", "MKL", "NUMBA")
+_CORES_PER_RANK = "MOLMILL_CORES_PER_RANK"
 
 
-def cores() -> int:
-    """Count the cores that this process may run on."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+@dataclass(frozen=True)
+class Launch:
+    """The ranks of one job."""
 
+    ranks: int
+    reason: str  # for that number
+    nodes: dict[slurm.Node, int]  # the ranks on each node of a Slurm job; empty outside one
 
-def in_slurm_job() -> bool:
-    """Tell whether ranks are to be started with srun."""
-    return "SLURM_JOB_ID" in os.environ and shutil.which("srun") is not None
+    @classmethod
+    def plan(cls, asked: int | None) -> "Launch":
+        """Take the number of ranks that was asked for, or else fill the Slurm job or this machine."""
+        if not slurm.in_slurm_job():
+            ranks, reason = (asked, "as asked") if asked else machine.default_ranks()
+            return cls(ranks, reason, nodes={})
 
+        nodes = slurm.allocated_nodes()
+        if asked:
+            return cls(asked, "as asked", slurm.spread(asked, nodes))
+        has_the_memory = all(node.ranks == node.cores for node in nodes)
+        reason = "one for each core of the job" if has_the_memory else "as many as fit into the job's memory"
+        return cls(sum(node.ranks for node in nodes), reason, {node: node.ranks for node in nodes})
 
-def recover_allocation() -> None:
-    """Snakemake's Slurm executor removes the variables that describe a job, so ask Slurm for them."""
-    if in_slurm_job() and "SLURM_JOB_NUM_NODES" not in os.environ:
-        query = [
-            "squeue",
-            "--noheader",
-            f"--jobs={os.environ['SLURM_JOB_ID']}",
-            "--Format=NumNodes,NumTasks,cpus-per-task",
-        ]
-        answer = subprocess.run(query, capture_output=True, text=True, check=False)
-        if len(values := answer.stdout.split()) != 3:
-            raise MolmillError(f"Slurm does not know the job in SLURM_JOB_ID: {answer.stderr.strip()}")
-        os.environ.update(zip(("SLURM_JOB_NUM_NODES", "SLURM_NTASKS", "SLURM_CPUS_PER_TASK"), values, strict=True))
+    @property
+    def cores_per_rank(self) -> int:
+        """Under Slurm, fewer ranks than cores leave each some for its threads. Elsewhere a rank stands for one core."""
+        return max(1, min((node.cores // count for node, count in self.nodes.items()), default=1))
+
+    @property
+    def in_words(self) -> str:
+        """As in "4 ranks (as asked) on 2 nodes, with 1 core each"."""
+        place = counted(len(self.nodes), "node") if self.nodes else "this machine"
+        cores = counted(self.cores_per_rank, "core")
+        return f"{counted(self.ranks, 'rank')} ({self.reason}) on {place}, with {cores} each"
+
+    def launcher(self) -> list[str]:
+        """Return the words that go before a program to run it on these ranks."""
+        if self.nodes:
+            return slurm.srun_command(self.nodes)  # for one rank too, as salloc's shell is not on the job's nodes
+        if self.ranks == 1:
+            return []
+
+        machine.check_shared_memory(self.ranks)
+        search = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
+        mpiexec = shlex.split(os.environ.get("MOLMILL_MPIEXEC", "")) or ["mpiexec"]
+        if not (found := shutil.which(mpiexec[0], path=search)):
+            raise MolmillError(
+                f"{mpiexec[0]} was not found; install the mpich wheel, set MOLMILL_MPIEXEC, or use --ranks 1"
+            )
+        return [found, *mpiexec[1:], "-n", str(self.ranks)]
+
+    def environment(self) -> dict[str, str]:
+        """Return the launcher's variables. Every library gets one thread, and a stage that may use more asks."""
+        threads = {f"{pool}_NUM_THREADS": "1" for pool in _THREAD_POOLS} | {_CORES_PER_RANK: str(self.cores_per_rank)}
+        # OpenMP's threads spin for milliseconds by default, and one other busy program then slows a fit tenfold.
+        # glibc hands large blocks back to the system at once, and every step would fault its arrays in again.
+        tuning = {
+            "GOMP_SPINCOUNT": "1000",
+            "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+            "MALLOC_TRIM_THRESHOLD_": str(128 << 20),
+        }
+        # A job that asked Slurm for GPUs must not train on the CPU unless it was told to.
+        device = Wishes(device="cuda").as_environment() if any(node.gpus for node in self.nodes) else {}
+        return {**tuning, **device, **slurm.without_job_shape(os.environ), **threads, "PYTHONUNBUFFERED": "1"}
 
 
 def cores_per_rank() -> int:
-    """Return the cores that a Slurm job gives each task, or 1."""
-    return int(os.environ.get("SLURM_CPUS_PER_TASK", 1))
-
-
-def default_ranks() -> int:
-    """Return the number of ranks that fills this machine, or the Slurm job's allocation."""
-    if not in_slurm_job():
-        return cores()
-    # With no task count asked for, a rank goes on each core. Slurm writes them as "32(x2),16".
-    nodes = re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ.get("SLURM_JOB_CPUS_PER_NODE", "1"))
-    every_core = sum(max(1, int(count) // cores_per_rank()) * int(times or 1) for count, times in nodes)
-    return int(os.environ.get("SLURM_NTASKS") or every_core)
-
-
-def launch_command(ranks: int, program: Sequence[str]) -> list[str]:
-    """Return the command that runs a program on so many ranks."""
-    if ranks == 1:
-        return list(program)
-    if in_slurm_job():
-        nodes = min(ranks, int(os.environ.get("SLURM_JOB_NUM_NODES", 1)))
-        return [
-            "srun",
-            f"--mpi={os.environ.get('MOLMILL_SRUN_MPI', 'pmi2')}",
-            f"--ntasks={ranks}",
-            f"--nodes={nodes}",
-            f"--cpus-per-task={cores_per_rank()}",  # srun 22.05 does not inherit it
-            "--kill-on-bad-exit",
-            "--overlap",  # or it would wait for ever inside an interactive step
-            "--cpu-bind=none",  # a lone fit uses the cores of its node's idle ranks
-            "--export=ALL",
-            *shlex.split(os.environ.get("MOLMILL_SRUN_OPTIONS", "")),
-            *program,
-        ]
-    search = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
-    mpiexec = shlex.split(os.environ.get("MOLMILL_MPIEXEC", "")) or ["mpiexec"]
-    if not (found := shutil.which(mpiexec[0], path=search)):
-        raise MolmillError(
-            f"{mpiexec[0]} was not found; install the mpich wheel, set MOLMILL_MPIEXEC, or use --ranks 1"
-        )
-    return [found, *mpiexec[1:], "-n", str(ranks), *program]
-
-
-def rank_environment() -> dict[str, str]:
-    """One thread a rank in every library. A stage that may use more asks for them."""
-    threads = {f"{pool}_NUM_THREADS": "1" for pool in _THREAD_POOLS}
-    # OpenMP's threads spin for milliseconds by default, and one other busy program then slows a fit tenfold.
-    # glibc hands large blocks back to the system at once, and every step would fault its arrays in again.
-    tuning = {
-        "GOMP_SPINCOUNT": "1000",
-        "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
-        "MALLOC_TRIM_THRESHOLD_": str(128 << 20),
-    }
-    return {**tuning, **os.environ, **threads, "PYTHONUNBUFFERED": "1"}
+    """Return the cores that the launch of this rank set aside for each."""
+    return int(os.environ.get(_CORES_PER_RANK, 1))

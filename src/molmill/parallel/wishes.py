@@ -25,10 +25,3 @@ class Wishes:
         """Return the variables that hand them on. A default is left out."""
         variables = {_RANKS: str(self.ranks)} if self.ranks else {}
         return variables | ({_DEVICE: self.device} if self.device != "auto" else {})
-
-
-def wanted_device() -> DeviceChoice:
-    """Return this rank's choice of device. If Slurm gave the job GPUs on this node, then they were asked for."""
-    choice = Wishes.from_environment().device
-    has_slurm_gpus = int(os.environ.get("SLURM_GPUS_ON_NODE") or 0) > 0
-    return "cuda" if choice == "auto" and has_slurm_gpus else choice

@@ -86,9 +86,8 @@ class Pipeline:
             request = _Request.of(load_study(str(config["study"])), config, folder)
         return cls(Snakemake(workflow), folder, results=folder, request=request)
 
-    @property
-    def command(self) -> str:
-        """The shell command that runs a job, when its id is added."""
+    def command(self, wildcards: Any) -> str:
+        """Return the shell command that runs a job, when its id is added."""
         return shlex.join([sys.executable, "-P", "-m", "molmill.stages", f"--folder={self.results}"])
 
     def cores(self, wildcards: Any) -> int:

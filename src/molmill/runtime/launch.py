@@ -16,13 +16,9 @@ from pathlib import Path
 from typing import IO
 
 from molmill.errors import MolmillError
-from molmill.parallel.launchers import (
-    default_ranks,
-    in_slurm_job,
-    launch_command,
-    rank_environment,
-    recover_allocation,
-)
+from molmill.parallel.launchers import Launch
+from molmill.parallel.machine import cpus
+from molmill.parallel.slurm import in_slurm_job
 from molmill.parallel.wishes import Wishes
 from molmill.runtime import folder
 from molmill.runtime.failures import error_line, find_error, first_to_end, known_cause, stderr_tail
@@ -38,7 +34,7 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m molmill.stages", description="Run one job of a results folder.")
     parser.add_argument("job", help="its id, such as featurize/steinhardt")
     parser.add_argument("--folder", type=Path, default=Path(), help="the results folder; the default is this one")
-    parser.add_argument("--cores", type=int, help="how many ranks to start outside a Slurm job")
+    parser.add_argument("--cores", type=int, help="the most ranks to start outside a Slurm job")
     options = parser.parse_args()
     try:
         os.chdir(options.folder)
@@ -63,7 +59,7 @@ def _run(job: Job, cores: int | None) -> None:
     if not run.alive():
         raise MolmillError("the run that started this job has ended")
 
-    code, output = (1, "") if folder.stop_signal(Path()) else _launch(job, _rank_count(job, cores))
+    code, output = (1, "") if folder.stop_signal(Path()) else _launch(job, Launch.plan(_asked_ranks(job, cores)))
     if code == 0:
         return
     cause = _cause(code, output)
@@ -75,28 +71,31 @@ def _run(job: Job, cores: int | None) -> None:
     raise MolmillError(f"{job.id}: {cause}\nThe log is {job.log.absolute()}")
 
 
-def _rank_count(job: Job, cores: int | None) -> int:
-    recover_allocation()
+def _asked_ranks(job: Job, cores: int | None) -> int | None:
+    """Snakemake's cores count as a request only if they are not its default, which is all of this machine's."""
     if job.stage == "report":
         return 1
-    if ranks := Wishes.from_environment().ranks:
-        return ranks
-    return cores if cores and not in_slurm_job() else default_ranks()
+    is_a_request = cores is not None and cores < cpus() and not in_slurm_job()
+    return Wishes.from_environment().ranks or (cores if is_a_request else None)
 
 
-def _launch(job: Job, ranks: int) -> tuple[int, str]:
+def _launch(job: Job, launch: Launch) -> tuple[int, str]:
     """Return the launcher's exit code and the end of its output."""
     # -P: a folder of results called "models" or "training" must not shadow a module.
-    command = launch_command(ranks, [sys.executable, "-P", "-m", "molmill.runtime.rank", job.id, str(ranks)])
+    command = [*launch.launcher(), sys.executable, "-P", "-m", "molmill.runtime.rank", job.id, str(launch.ranks)]
     Status.clear(job)
     tail: deque[bytes] = deque(maxlen=KEPT_LINES)
     job.log.parent.mkdir(exist_ok=True)
     with job.log.open("ab", buffering=0) as log:
         process = subprocess.Popen(
-            command, env=rank_environment(), stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+            command,
+            env=launch.environment(),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
         )
         assert process.stdout
-        heading = f"{time.strftime('%F %T')} {job.id} on {ranks} ranks\n".encode()
+        heading = f"{time.strftime('%F %T')} {job.id} on {launch.in_words}\n".encode()
         copier = threading.Thread(target=_copy, args=[chain([heading], process.stdout), log, tail], daemon=True)
         copier.start()
         show_progress(job, process)

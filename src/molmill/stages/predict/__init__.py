@@ -12,7 +12,7 @@ from molmill.inputs.frames import frames, in_batches, shard_atoms
 from molmill.models.description import Description
 from molmill.models.kinds import is_network
 from molmill.models.model import compile_kernels, load_model
-from molmill.parallel.wishes import wanted_device
+from molmill.parallel.wishes import Wishes
 from molmill.runtime.context import Context, Task
 from molmill.runtime.facts import PredictFacts
 from molmill.runtime.settings import PredictSettings
@@ -72,7 +72,7 @@ def prepare_ranks(context: Context, description: Description) -> "Placement | No
         return None
     from molmill.parallel.placement import place_ranks  # which imports torch
 
-    return place_ranks(context.ranks, wanted_device())
+    return place_ranks(context.ranks, Wishes.from_environment().device)
 
 
 def _total(parts: Sequence[PredictFacts]) -> PredictFacts:

@@ -16,10 +16,11 @@ from molmill.display import counted
 from molmill.errors import InterruptionError
 from molmill.models.interface import NetworkTask, State
 from molmill.models.settings import NetworkSettings
-from molmill.parallel.launchers import cores, cores_per_rank
+from molmill.parallel.launchers import cores_per_rank
+from molmill.parallel.machine import cpus
 from molmill.parallel.placement import Placement, place_ranks
 from molmill.parallel.process_group import ProcessGroup, joined
-from molmill.parallel.wishes import wanted_device
+from molmill.parallel.wishes import Wishes
 from molmill.runtime.context import Context, Task
 from molmill.storage.arrays import write_arrays
 from molmill.storage.receipts import STATE, Receipt
@@ -59,7 +60,7 @@ class NetworkTraining:
         if context.is_forced:
             context.ranks.from_root(self._remove_checkpoints)
         context.stop.graceful = True
-        placement = place_ranks(context.ranks, wanted_device())
+        placement = place_ranks(context.ranks, Wishes.from_environment().device)
         layout = self._layout(placement)
         if context.ranks.is_root:
             team = f"{counted(layout.team_size, 'rank')} with {counted(layout.threads, 'thread')} each"
@@ -86,7 +87,7 @@ class NetworkTraining:
 
         # The ranks that train take over the cores of their node's idle ones.
         busy_on_node = min(ranks.local_size, math.ceil(teams * team_size / ranks.nodes))
-        cores_on_node = min(cores(), ranks.local_size * cores_per_rank())
+        cores_on_node = min(cpus(), ranks.local_size * cores_per_rank())
         threads = max(1, min(MAX_THREADS, cores_on_node // busy_on_node))
         return _Layout(able_ranks, team_size, teams, threads)
 
