@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
-from runs import SAMPLE, SMALL_STUDY, molmill_ok, write_study
+from runs import SAMPLE, SMALL_STUDY, run_here, write_study
 
 import molmill
 
@@ -16,9 +16,16 @@ os.environ["MOLMILL_SITE"] = os.devnull
 os.environ["OMP_NUM_THREADS"] = "1"  # the tests run side by side
 
 
+SLOW_FILES = ("test_stored_results.py", "test_graph.py", "test_coulomb_network.py", "test_loop.py", "test_gpu.py")
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The longest groups of tests go first, so that the two workers finish together."""
+    """The longest groups of tests go first, so that the two workers finish together. `make quick` skips them."""
     items.sort(key=lambda item: (item.path.name != "test_slurm.py", item.path.parent.name != "workflow"))
+    for item in items:
+        if item.path.parent.name == "workflow" or item.path.name in SLOW_FILES:
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(scope="session")
@@ -36,9 +43,9 @@ def data():
 
 @pytest.fixture(scope="session")
 def finished(tmp_path_factory):
-    """A small study with both kinds of model, run undisturbed on one rank. Tests copy it before they change it."""
+    """A small study with both kinds of model, run undisturbed in one process. Tests copy it before they change it."""
     home = tmp_path_factory.mktemp("finished")
-    molmill_ok("run", write_study(home, SMALL_STUDY), "--out", home / "out", "--ranks", 1)
+    run_here(write_study(home, SMALL_STUDY), home / "out")
     return home
 
 

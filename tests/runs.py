@@ -1,5 +1,6 @@
 """Real runs of the installed commands, and what they leave behind."""
 
+import io
 import lzma
 import os
 import re
@@ -7,15 +8,16 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import redirect_stdout
 from pathlib import Path
+from unittest import mock
 
 import psutil
 import yaml
 
-from molmill.cli.running import StudyRun, execute
-from molmill.parallel.wishes import Wishes
+from molmill.cli.main import app
+from molmill.cli.running import StudyRun
 from molmill.runtime.folder import STOP_SIGNALS
-from molmill.study import load_study
 
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
@@ -62,19 +64,23 @@ def molmill_fails(*words, **options):
     return output
 
 
-class _WithoutRanks(StudyRun):
-    def needs_ranks(self):
-        return False
+def molmill_here(*words):
+    """Run a command with its jobs in this process, which spares the start of Snakemake and of each job.
 
-
-def run_here(study, out, *settings):
-    """Run a study's jobs in this process, which spares the start of Snakemake and of each job."""
+    This is for tests of what the stages do. Return what it printed.
+    """
     handlers = {number: signal.getsignal(number) for number in STOP_SIGNALS}
     try:
-        execute(_WithoutRanks(load_study(str(study), settings), out, Wishes(), [], False))
+        with mock.patch.object(StudyRun, "needs_ranks", return_value=False), redirect_stdout(io.StringIO()) as output:
+            app(list(map(str, words)), "molmill", standalone_mode=False)
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)
+    return output.getvalue()
+
+
+def run_here(study, out, *settings):
+    print(molmill_here("run", study, "--out", out, *(f"--set={setting}" for setting in settings)))
     return out
 
 

@@ -2,23 +2,19 @@
 
 import tarfile
 from pathlib import Path
+from unittest import mock
 
 import ase.io
 import numpy as np
 import pandas as pd
 import pytest
-from runs import differences, made, molmill_ok, results, with_hook
+from runs import differences, made, molmill_here, results
 
 import molmill
+from molmill.models.graph.learner import Learner
 from molmill.training import checkpoints
 
 HERE = Path(__file__).parent
-NOTE_STEPS = """
-if JOB == "train/net":
-    from molmill.models.graph.learner import Learner
-    take = Learner.step
-    Learner.step = lambda self, number: print("step", number) or take(self, number)
-"""
 
 
 def unpacked(stored, folder):
@@ -34,13 +30,13 @@ def test_a_stored_study_is_resumed_and_its_shards_are_read(stored, tmp_path):
     kept = ("structures/*", "geometries/*/*", "descriptors/*/*")
     before, model = results(out, *kept), (out / "models/charges/model.h5").read_bytes()
     folds = pd.read_parquet(out / "splits/study.parquet")
-    assert "train/charges" in molmill_ok("status", out)
-    output = molmill_ok("run", "study.yaml", "--out", out, "--ranks", 1, "--verify", cwd=tmp_path)
+    assert "train/charges" in molmill_here("status", out)
+    output = molmill_here("run", tmp_path / "study.yaml", "--out", out, "--verify")
     assert not [path for _, path in made(out) if path.startswith(("geometries/", "descriptors/"))]
     assert not differences(before, results(out, *kept)) and (out / "report.html").is_file()
     pd.testing.assert_frame_equal(pd.read_parquet(out / "splits/study.parquet"), folds)
     assert [file.read_bytes() for file in out.glob("previous/*/models/charges/model.h5")] == [model]
-    assert "same bond graph" in output and "up to date" in molmill_ok("run", "study.yaml", "--out", out, cwd=tmp_path)
+    assert "same bond graph" in output and "up to date" in molmill_here("run", tmp_path / "study.yaml", "--out", out)
     shards, images = molmill.read(out / "structures"), ase.io.read(tmp_path / "small.xyz", ":")
     np.testing.assert_array_equal(shards.positions, np.concatenate([atoms.positions for atoms in images]))
     assert list(shards.fields["homo"]) == [atoms.info["homo"] for atoms in images]
@@ -52,7 +48,7 @@ def test_a_stored_checkpoint_is_resumed_at_its_step(stored, tmp_path):
     [checkpoint] = out.glob(".molmill/checkpoints/net/*")
     done = int(checkpoints.unpack(checkpoint.read_bytes()[len(checkpoints.FORMAT) + 32 :])["done"])
     (out / "rejected.csv").write_text("source,position,cause\n")  # as an unfinished run left it
-    molmill_ok("run", "study.yaml", "--out", out, "--ranks", 1, cwd=tmp_path, env=with_hook(tmp_path / "h", NOTE_STEPS))
-    log = (out / "logs/train-net.log").read_text().splitlines()
-    assert done > 0 and [int(line[5:]) for line in log if line.startswith("step ")] == list(range(done, 300))
+    with mock.patch.object(Learner, "step", autospec=True, side_effect=Learner.step) as step:
+        molmill_here("run", tmp_path / "study.yaml", "--out", out)
+    assert done > 0 and [call.args[1] for call in step.call_args_list] == list(range(done, 300))
     assert len(pd.read_csv(out / "models/net/learning_log.csv").query("loss > 0")) == 300

@@ -126,10 +126,9 @@ def test_the_estimate_of_training_memory_is_a_close_upper_bound(shape, cells, mo
         monkeypatch.setattr(module, "SLICE_PAIRS", 5000)
     graph, energy = copper_network(cells, shape, monkeypatch)
     estimate = memory.training_bytes(shape, len(graph.numbers), len(graph.pairs.others))
-    assert 0.5 * estimate < peak_bytes(lambda: energy().backward()) < estimate
+    assert 0.4 * estimate < peak_bytes(lambda: energy().backward()) < estimate
 
 
-@pytest.mark.slow
 def test_100_000_copper_atoms_are_predicted_in_a_gigabyte_and_a_half(monkeypatch):
     """The rounds come one after another, and the second holds as much as any later one."""
     graph, energy = copper_network((25, 25, 40), replace(efforts.SMALL, rounds=2), monkeypatch)

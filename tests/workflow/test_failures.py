@@ -16,6 +16,7 @@ from runs import (
     holding,
     made,
     molmill_fails,
+    molmill_here,
     molmill_ok,
     processes,
     results,
@@ -36,7 +37,7 @@ def command(out, ranks=2):
 @pytest.fixture(scope="module")
 def undisturbed(tmp_path_factory):
     out = tmp_path_factory.mktemp("undisturbed")
-    molmill_ok(*command(out, 1))
+    molmill_here(*command(out, 1))
     return out
 
 
@@ -82,7 +83,7 @@ def test_a_killed_process(out, undisturbed, victim, cause):
     code, output = finish(run, PATIENCE)
     assert code == 1 and cause in output
     until(lambda: not processes(out), PATIENCE)
-    assert "failed" in molmill_ok("status", out)
+    assert "failed" in molmill_here("status", out)
     assert_heals(out, undisturbed)
 
 
@@ -94,12 +95,12 @@ leases.BEAT = 600
 context.Context.compile_kernels = lambda *_: os.killpg(0, 9)
 """
     finish(start(*command(out, 1), env=with_hook(out.parent / "hook", code), start_new_session=True), PATIENCE)
-    assert "featurize/steinhardt: it was killed" in molmill_ok("status", out)
+    assert "featurize/steinhardt: it was killed" in molmill_here("status", out)
 
 
 def test_everything_killed(out, undisturbed):
     run = half_way(out)
-    assert "running  4/7 shards" in until(lambda: (text := molmill_ok("status", out)) and "4/7" in text and text)
+    assert "running  4/7 shards" in until(lambda: (text := molmill_here("status", out)) and "4/7" in text and text)
     assert "in use by another run" in molmill_fails(*command(out))
     kill([run, *processes(out)])
     finish(run, PATIENCE)
@@ -134,7 +135,7 @@ def test_an_exception_on_one_rank(out, undisturbed, tmp_path):
         tmp_path / "hook", "import pyarrow.parquet\nif RANK == 1: pyarrow.parquet.write_table = lambda *a, **k: 1 / 0"
     )
     assert "rank 1 raised ZeroDivisionError" in molmill_fails(*command(out), env=hook)
-    status = molmill_ok("status", out)
+    status = molmill_here("status", out)
     assert "ZeroDivisionError" in status and "logs/featurize-steinhardt.log" in status
     assert "Traceback" in (out / "logs/featurize-steinhardt.log").read_text()
     assert_heals(out, undisturbed)

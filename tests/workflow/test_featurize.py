@@ -8,7 +8,18 @@ import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 from ase.build import bulk
-from runs import BIN, SAMPLE, differences, environment, made, molmill_fails, molmill_ok, qm9_records, results
+from runs import (
+    BIN,
+    SAMPLE,
+    differences,
+    environment,
+    made,
+    molmill_fails,
+    molmill_here,
+    molmill_ok,
+    qm9_records,
+    results,
+)
 
 import molmill
 
@@ -47,13 +58,13 @@ def test_bad_records_are_listed_and_an_edit_redoes_only_its_shard(tmp_path):
     shutil.rmtree(out / "logs")
     records[0] = records[0].replace("gdb ", "gdb 9", 1)
     (home / "=in.xyz").write_text("".join(records))
-    molmill_ok(*words, "--ranks", 1)
+    molmill_here(*words)
     assert {path for _, path in made(out)} == {"structures/part-000000.parquet"}
 
 
 def test_chosen_columns_exclusions_and_fewer_shards_than_before_and_than_ranks(tmp_path, sample):
     words = ["featurize", SAMPLE, "--out", tmp_path, "--cutoffs", "2", "3.5", "--degrees", "3,6", "--weights", "2"]
-    molmill_ok(*words, "--ranks", 1)
+    molmill_ok(*words)
     assert len(list(tmp_path.glob("descriptors/steinhardt/*"))) == 7
     (tmp_path / "list.txt").write_text(
         "3 molecules".join(["List of ", "\n#  Index\n"]) + f"  {sample.fields['index'][5]:.0f}  CC\n"
@@ -120,6 +131,6 @@ def test_each_ranks_files_and_bytes_fall_with_the_rank_count(tmp_path):
         assert {rank for rank, _ in made(out)} == set(range(ranks))
         return np.array([opened, read]) / ranks
 
-    molmill_ok("featurize", SAMPLE, "--out", tmp_path / "base", "--ranks", 1, "--set", "data.shard_atoms=300")
+    molmill_here("featurize", SAMPLE, "--out", tmp_path / "base", "--set", "data.shard_atoms=300")
     shutil.rmtree(tmp_path / "base/logs")
-    np.testing.assert_allclose(traffic(2) / traffic(8), 4, rtol=0.25)
+    np.testing.assert_allclose(traffic(2) / traffic(6), 3, rtol=0.25)

@@ -1,12 +1,29 @@
 """A network's fit through the workflow: stopped, damaged, and split over ranks."""
 
+import re
 import shutil
 import signal
 
 import numpy as np
 import pandas as pd
 import pytest
-from runs import differences, finish, molmill_ok, processes, results, start, until, with_hook
+import torch
+from runs import (
+    ROOT,
+    differences,
+    finish,
+    molmill_here,
+    molmill_ok,
+    processes,
+    results,
+    run_here,
+    start,
+    until,
+    with_hook,
+)
+
+from molmill import MolmillError
+from molmill.parallel.wishes import Wishes
 
 pytestmark = pytest.mark.xdist_group("finished")
 
@@ -67,3 +84,35 @@ def test_a_fit_that_is_split_over_two_ranks_matches_one_process(finished, untrai
     assert sorted(steps(untrained)) == sorted(2 * list(range(12)))
     split, alone = (pd.read_parquet(out / "models/net/predictions.parquet") for out in (untrained, finished / "out"))
     np.testing.assert_allclose(split["predicted"], alone["predicted"], rtol=0, atol=0.01)
+
+
+PRETEND = f"""
+sys.path.insert(0, {str(ROOT / "tests")!r})
+from pretend_cuda import pretend_gpus
+pretence = pretend_gpus(2)
+device = pretence.__enter__()
+import atexit
+atexit.register(lambda: print(f"rank {{RANK}} used its GPU: {{device.operations > 0}}\\n", end=""))
+"""
+
+
+def test_each_gpu_trains_on_one_rank_and_the_other_ranks_leave_them_alone(finished, untrained):
+    settings = ["models.net.learning_curve={sizes: [50, 100], repeats: 1}"]
+    run_here(finished / "study.yaml", untrained, *settings)
+    shutil.rmtree(untrained / ".molmill/fits/net")
+    shutil.rmtree(untrained / "logs")
+    env = with_hook(untrained.parent / "hook", PRETEND) | Wishes(3, "cuda").as_environment()
+    molmill_ok("-m", "molmill.stages", "train/net", program="python", env=env, cwd=untrained)
+    log = (untrained / "logs/train-net.log").read_text()
+    assert "devices: 2 × Pretend; rank 0 has GPU 0 (uuid-0); rank 1 has GPU 1 (uuid-1)" in log
+    assert sorted(re.findall(r"rank (\d) used its GPU: (\w+)", log)) == [("0", "True"), ("1", "True"), ("2", "False")]
+    assert "device: 2 × Pretend" in molmill_here("run", finished / "study.yaml", "--out", untrained, "--set", *settings)
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU")
+def test_asking_for_a_gpu_where_there_is_none_stops_before_any_work(finished, tmp_path):
+    words = ["run", finished / "study.yaml", "--out", tmp_path / "out"]
+    plan = molmill_here(*words, "--dry-run", "--device", "cpu", "--ranks", 3)
+    with pytest.raises(MolmillError, match="a GPU was asked for, but"):
+        molmill_here(*words, "--device", "cuda")
+    assert "Networks would run on the CPU." in plan and not (tmp_path / "out").exists()

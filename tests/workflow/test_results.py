@@ -6,7 +6,7 @@ import h5py
 import numpy as np
 import pandas as pd
 import pytest
-from runs import differences, made, molmill_fails, molmill_ok, results
+from runs import differences, made, molmill_here, molmill_ok, results
 from sklearn import metrics
 
 import molmill
@@ -108,9 +108,9 @@ def test_a_moved_folder_and_another_rank_count_redo_nothing(copy):
 
 def test_a_changed_setting_redoes_only_what_depends_on_it(copy):
     words = ["run", copy / "study.yaml", "--out", copy / "out", "--ranks", 1, "--set", "models.charges.trees=14"]
-    due = [line.split()[0] for line in molmill_ok(*words, "--dry-run").splitlines() if "  run  " in line]
+    due = [line.split()[0] for line in molmill_here(*words, "--dry-run").splitlines() if "  run  " in line]
     assert due == ["train/charges", "evaluate/charges", "report/page"]
-    molmill_ok(*words)
+    molmill_here(*words)
     redone = [
         path
         for _, path in made(copy / "out")
@@ -131,8 +131,9 @@ def test_a_flipped_byte_is_found_when_it_is_read(finished, copy, flip):
     flip(copy / "out/descriptors/steinhardt/part-000003.parquet")
     (copy / "out/training/charges/part-000003.h5").unlink()
     words = ["run", copy / "study.yaml", "--out", copy / "out", "--ranks", 1]
-    assert "part-000003.parquet is damaged" in molmill_fails(*words)
-    molmill_ok(*words)
+    with pytest.raises(molmill.MolmillError, match=r"part-000003\.parquet is damaged"):
+        molmill_here(*words)
+    molmill_here(*words)
     assert not differences(results(finished / "out"), results(copy / "out"))
 
 

@@ -21,6 +21,7 @@ from runs import (
     holding,
     made,
     molmill_fails,
+    molmill_here,
     molmill_ok,
     processes,
     results,
@@ -72,7 +73,7 @@ def submit_ok(env, folder, *words):
 def local(tmp_path_factory):
     """The demo, cut down to one forest and one network, and run without Slurm."""
     out = tmp_path_factory.mktemp("local")
-    molmill_ok("run", *DEMO, "--out", out, "--ranks", 1)
+    molmill_here("run", *DEMO, "--out", out)
     return out
 
 

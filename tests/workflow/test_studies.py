@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from ase.build import molecule
-from runs import FEW, molmill_fails, molmill_ok, write_study
+from runs import FEW, molmill_ok, run_here, write_study
 
 import molmill
 
@@ -136,6 +136,6 @@ def test_training_stops_when_too_much_was_rejected(tmp_path):
         "steinhardt": FEW,
         "models": {"m": {"kind": "forest", "targets": ["gasteiger"]}},
     }
-    output = molmill_fails("run", write_study(tmp_path, study), "--out", tmp_path / "out", "--ranks", 1)
-    assert "1 of 5 records were rejected" in output and "few.xyz, record 2" in output
+    with pytest.raises(molmill.MolmillError, match=r"(?s)1 of 5 records were rejected.*few\.xyz, record 2"):
+        run_here(write_study(tmp_path, study), tmp_path / "out")
     assert "no parameters" in pd.read_csv(tmp_path / "out/rejected.csv")["cause"][0]

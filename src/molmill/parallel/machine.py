@@ -67,7 +67,7 @@ def _memory_limits() -> Iterator[int]:
 
 def _control_groups() -> Iterator[Path]:
     """Yield the folder of each control group of this process and of those above it, as all their limits apply."""
-    for line in _words(OWN_CGROUPS):
+    for line in OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.is_file() else ():
         _, controllers, path = line.split(":", 2)
         own = Path(path.lstrip("/"))
         yield from (CGROUPS / controllers / group for group in (own, *own.parents))
