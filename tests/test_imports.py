@@ -58,7 +58,7 @@ def test_a_dry_run_needs_no_mpi_and_nothing_heavy(tmp_path):
 def test_only_the_seams_use_what_a_library_does_not_promise_to_keep():
     seams = {
         r"llvmlite|numba\.(core|cpython|extending|np)": "lanes.py",
-        r"torch\.optim|torch(\.\w+)*\._": "optimisers.py",
+        r"torch\.optim|torch(\.\w+)*\._(?!_version__)": "optimisers.py",
         r"\bworkflow\.(?!rules)\w+": "snakemake_internals.py",
     }
     for pattern, seam in seams.items():

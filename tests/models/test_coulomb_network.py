@@ -87,7 +87,7 @@ def test_pooled_inputs_count_pairs_of_elements_within_a_distance(network):
         level = 0.529177 / atoms.get_distance(i, j) / coulomb_inputs.POOL_STEP
         pair = pairs[atoms.numbers[i], atoms.numbers[j]] - 1
         expected[pair] += np.clip(1 + level - np.arange(coulomb_inputs.POOL_LEVELS)[::-1], 0, 1)
-    counts = coulomb_inputs._count_pairs(torch.tensor(coulomb_matrix(atoms, "plain", 9)), pairs)
+    counts = coulomb_inputs._count_pairs(torch.tensor(coulomb_matrix(atoms, "plain", 9)), pairs, int(pairs.max()))
     np.testing.assert_allclose(counts[0], expected, atol=1e-3)
 
 

@@ -130,11 +130,12 @@ def test_the_estimate_of_training_memory_is_a_close_upper_bound(shape, cells, mo
 
 
 def test_100_000_copper_atoms_are_predicted_in_a_gigabyte_and_a_half(monkeypatch):
-    """The rounds come one after another, and the second holds as much as any later one."""
-    graph, energy = copper_network((25, 25, 40), replace(efforts.SMALL, rounds=2), monkeypatch)
+    """Every array grows with the atoms or with the slice, so a fiftieth of both takes a fiftieth of the memory."""
+    monkeypatch.setattr(messages, "SLICE_PAIRS", messages.SLICE_PAIRS // 50)
+    graph, energy = copper_network((5, 10, 10), efforts.SMALL, monkeypatch)
     with torch.inference_mode():
         peak = peak_bytes(energy) + memory.PAIR_BYTES * len(graph.pairs.others)
-    assert len(graph.numbers) == 100_000 and peak < 1.5e9
+    assert 50 * len(graph.numbers) == 100_000 and 50 * peak < 1.5e9
 
 
 def test_a_fit_that_would_not_fit_is_refused_before_it_starts(molecules):

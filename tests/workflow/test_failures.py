@@ -62,8 +62,9 @@ def half_way(out):
     return run
 
 
-def assert_heals(out, undisturbed):
-    molmill_ok(*command(out, 1))
+def assert_heals(out, undisturbed, rerun=molmill_ok):
+    """Where Snakemake ended in good order, the rerun can do without it."""
+    rerun(*command(out, 1))
     assert not differences(results(undisturbed), results(out))
     assert max(Counter(path for _, path in made(out)).values()) == 1
     assert not list(out.rglob("*.partial")) and len(os.listdir(out / "descriptors/steinhardt")) == 7
@@ -127,7 +128,7 @@ def test_ctrl_c(out, undisturbed):
     os.killpg(run.pid, signal.SIGINT)
     code, output = finish(run, PATIENCE)
     assert code == 130 and "stopped by SIGINT" in output and "Traceback" not in output
-    assert_heals(out, undisturbed)
+    assert_heals(out, undisturbed, molmill_here)
 
 
 def test_an_exception_on_one_rank(out, undisturbed, tmp_path):
@@ -138,7 +139,7 @@ def test_an_exception_on_one_rank(out, undisturbed, tmp_path):
     status = molmill_here("status", out)
     assert "ZeroDivisionError" in status and "logs/featurize-steinhardt.log" in status
     assert "Traceback" in (out / "logs/featurize-steinhardt.log").read_text()
-    assert_heals(out, undisturbed)
+    assert_heals(out, undisturbed, molmill_here)
 
 
 def test_a_launcher_that_starts_two_copies_of_rank_0(tmp_path):
@@ -159,7 +160,7 @@ def test_truncated_deleted_and_flipped_shards_and_a_damaged_manifest(undisturbed
     assert_heals(out, undisturbed)
     assert {path for _, path in made(out)} == {"structures/part-000004.parquet", str(shards[1].relative_to(out))}
     flip(shards[5])
-    molmill_ok(*command(out, 1), "--verify")
+    molmill_here(*command(out, 1), "--verify")
     assert len(made(out)) == 3 and not differences(results(undisturbed), results(out))
 
 
@@ -169,6 +170,6 @@ def test_a_full_disk(undisturbed, tmp_path):
     try:
         assert "the disk is full" in molmill_fails(*command(tmp_path / "out"))
         subprocess.run(["mount", "-o", "remount,size=64m", tmp_path], check=True)
-        assert_heals(tmp_path / "out", undisturbed)
+        assert_heals(tmp_path / "out", undisturbed, molmill_here)
     finally:
         subprocess.run(["umount", "--lazy", tmp_path], check=True)

@@ -3,6 +3,7 @@
 import re
 import shutil
 import signal
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -16,13 +17,13 @@ from runs import (
     molmill_ok,
     processes,
     results,
-    run_here,
     start,
     until,
     with_hook,
 )
 
 from molmill import MolmillError
+from molmill.models.coulomb.fast_recipe import Learner
 from molmill.parallel.wishes import Wishes
 
 pytestmark = pytest.mark.xdist_group("finished")
@@ -51,9 +52,8 @@ def untrained(finished, tmp_path):
 
 
 def steps(out):
-    """The steps of every attempt, in order."""
-    logs = [log for log in (out / "logs/earlier/train-net.log", out / "logs/train-net.log") if log.exists()]
-    return [int(line[5:]) for log in logs for line in log.read_text().splitlines() if line.startswith("step ")]
+    log = out / "logs/train-net.log"
+    return [int(step) for step in re.findall(r"step (\d+)", log.read_text())] if log.exists() else []
 
 
 @pytest.mark.parametrize(("number", "damaged"), [(signal.SIGTERM, False), (signal.SIGUSR1, True)])
@@ -68,19 +68,27 @@ def test_a_signal_leaves_a_checkpoint_which_is_resumed_unless_damaged(finished, 
     [checkpoint] = untrained.glob(".molmill/checkpoints/net/*")
     if damaged:
         flip(checkpoint)
-    molmill_ok(*words, env=hook)
-    assert steps(untrained) == [*range(5), *range(0 if damaged else 5, 12)] and not checkpoint.exists()
+    assert steps(untrained) == list(range(5))
+    with mock.patch.object(Learner, "step", autospec=True, side_effect=Learner.step) as step:
+        molmill_here(*words)
+    assert [call.args[1] for call in step.call_args_list] == list(range(0 if damaged else 5, 12))
+    assert not checkpoint.exists()
     assert not differences(results(finished / "out"), results(untrained))
 
 
+def train_again(out, words, env):
+    """Run a study with its training alone on ranks, and return what it prints at the end."""
+    molmill_here(*words)
+    shutil.rmtree(out / ".molmill/fits/net")
+    shutil.rmtree(out / "logs")
+    molmill_ok("-m", "molmill.stages", "train/net", program="python", env=env, cwd=out)
+    return molmill_here(*words)
+
+
 def test_a_fit_that_is_split_over_two_ranks_matches_one_process(finished, untrained):
-    words = ["run", finished / "study.yaml", "--out", untrained, "--only", "net", "--set", "models.net.distribute=true"]
-    molmill_ok(
-        *words,
-        "--ranks",
-        2,
-        env=with_hook(untrained.parent / "hook", WAIT.replace('"step", number', 'f"step {number}\\n", end=""')),
-    )
+    words = ["run", finished / "study.yaml", "--out", untrained, "--set", "models.net.distribute=true"]
+    hook = with_hook(untrained.parent / "hook", WAIT.replace('"step", number', 'f"step {number}\\n", end=""'))
+    train_again(untrained, words, hook | Wishes(ranks=2).as_environment())
     assert sorted(steps(untrained)) == sorted(2 * list(range(12)))
     split, alone = (pd.read_parquet(out / "models/net/predictions.parquet") for out in (untrained, finished / "out"))
     np.testing.assert_allclose(split["predicted"], alone["predicted"], rtol=0, atol=0.01)
@@ -97,16 +105,13 @@ atexit.register(lambda: print(f"rank {{RANK}} used its GPU: {{device.operations 
 
 
 def test_each_gpu_trains_on_one_rank_and_the_other_ranks_leave_them_alone(finished, untrained):
-    settings = ["models.net.learning_curve={sizes: [50, 100], repeats: 1}"]
-    run_here(finished / "study.yaml", untrained, *settings)
-    shutil.rmtree(untrained / ".molmill/fits/net")
-    shutil.rmtree(untrained / "logs")
+    curve = "models.net.learning_curve={sizes: [50], repeats: 1}"
     env = with_hook(untrained.parent / "hook", PRETEND) | Wishes(3, "cuda").as_environment()
-    molmill_ok("-m", "molmill.stages", "train/net", program="python", env=env, cwd=untrained)
+    summary = train_again(untrained, ["run", finished / "study.yaml", "--out", untrained, "--set", curve], env)
     log = (untrained / "logs/train-net.log").read_text()
     assert "devices: 2 × Pretend; rank 0 has GPU 0 (uuid-0); rank 1 has GPU 1 (uuid-1)" in log
     assert sorted(re.findall(r"rank (\d) used its GPU: (\w+)", log)) == [("0", "True"), ("1", "True"), ("2", "False")]
-    assert "device: 2 × Pretend" in molmill_here("run", finished / "study.yaml", "--out", untrained, "--set", *settings)
+    assert "device: 2 × Pretend" in summary
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU")

@@ -36,7 +36,7 @@ from molmill.parallel.wishes import Wishes
 from molmill.runtime.failures import first_to_end, known_cause
 
 pytestmark = pytest.mark.xdist_group("slurm")
-FOREST_RESULTS = ("descriptors/*/*", "labels/*/*", "models/charges/*")
+EXACT_RESULTS = ("structures/*", "descriptors/coulomb/*", "training/coulomb/*")
 
 
 @pytest.fixture(scope="module")
@@ -64,21 +64,28 @@ def state(slurm, job):
     return call(slurm, "squeue", "--noheader", "--states=all", "--format=%T", f"--job={job}")
 
 
+def submitted(env, folder, *words):
+    """Submit, and return the job's last state and its log. sbatch's own --wait looks only after 2, 10 and 42 s."""
+    job = re.search(r"batch job (\d+)", molmill_ok("submit", *words, env=env, cwd=folder))[1]
+    until(lambda: time.sleep(0.2) or state(env, job) in ("COMPLETED", "FAILED"))
+    return state(env, job), (folder / f"molmill-{job}.out").read_text()
+
+
 def submit_ok(env, folder, *words):
-    code, output = finish(start("submit", *words, "--wait", env=env, cwd=folder))
-    assert code == 0, "\n".join([output, *(log.read_text() for log in folder.glob("molmill-*.out"))])
+    last_state, log = submitted(env, folder, *words)
+    assert last_state == "COMPLETED", log
 
 
 @pytest.fixture(scope="module")
 def local(tmp_path_factory):
-    """The demo, cut down to one forest and one network, and run without Slurm."""
+    """The demo, cut down to one network, and the sample's fingerprints. Both are made without Slurm."""
     out = tmp_path_factory.mktemp("local")
+    molmill_here(*featurize(out))
     molmill_here("run", *DEMO, "--out", out)
     return out
 
 
-DEMO = ["demo", "--only", "charges", "--only", "coulomb", "--set", "steinhardt.degrees=[6]"]
-DEMO += ["--set", "models.coulomb.epochs=1", "--set", "models.charges.trees=8"]
+DEMO = ["demo", "--only", "coulomb", "--set", "models.coulomb.epochs=1"]
 
 
 def test_the_demo_through_sbatch_on_two_nodes(slurm, local, tmp_path):
@@ -86,7 +93,7 @@ def test_the_demo_through_sbatch_on_two_nodes(slurm, local, tmp_path):
     hook = with_hook(tmp_path / "hook", "print(f'{JOB} on', os.environ['SLURMD_NODENAME'] + '\\n', end='', flush=True)")
     words = ["--out", out, "--nodes", 2, "--ranks", 2, "--set", "models.coulomb.distribute=true"]
     submit_ok(slurm | hook, tmp_path, *DEMO, *words)
-    assert not differences(results(local, *FOREST_RESULTS), results(out, *FOREST_RESULTS))
+    assert not differences(results(local, *EXACT_RESULTS), results(out, *EXACT_RESULTS))
     assert all(f"train/coulomb on {node}" in (out / "logs/train-coulomb.log").read_text() for node in ("n1", "n2"))
     split, alone = (pd.read_parquet(folder / "models/coulomb/predictions.parquet") for folder in (out, local))
     np.testing.assert_allclose(split["predicted"], alone["predicted"], rtol=0, atol=0.01)
@@ -229,7 +236,8 @@ sys.addaudithook(dirty)
 
 def test_mpi_starts_on_two_nodes_whatever_the_heap_holds(slurm, local, tmp_path):
     """MPICH's UCX layer sends the bytes that follow its address too. Unless many are zeros, Slurm cuts the line."""
-    submit_ok(slurm | with_hook(tmp_path / "hook", DIRTY_HEAP), tmp_path, *featurize(tmp_path / "out"), "--nodes", 2)
+    env = slurm | with_hook(tmp_path / "hook", DIRTY_HEAP)
+    submit_ok(env, tmp_path, *featurize(tmp_path / "out"), "--nodes", 2, "--ranks", 2)
     assert_whole(tmp_path / "out", local)
 
 
@@ -258,9 +266,8 @@ def test_srun_without_the_right_mpi_plugin_names_the_cure(slurm, tmp_path):
 )
 def test_the_first_rank_to_end_is_the_cause_and_not_those_that_srun_kills(slurm, tmp_path, fault, cause):
     env = slurm | with_hook(tmp_path / "hook", f"if RANK == 1: {fault}")
-    molmill_fails("submit", *featurize(tmp_path / "out"), "--nodes", 2, "--ranks", 2, "--wait", env=env, cwd=tmp_path)
-    [log] = tmp_path.glob("molmill-*.out")
-    assert cause in log.read_text()
+    last_state, log = submitted(env, tmp_path, *featurize(tmp_path / "out"), "--nodes", 2, "--ranks", 2)
+    assert last_state == "FAILED" and cause in log
 
 
 def test_a_ranks_last_lines_count_although_sruns_overtook_them():

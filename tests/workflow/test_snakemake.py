@@ -38,7 +38,7 @@ def test_the_rule_graph_is_the_pipeline_of_the_manual(tmp_path):
 
 
 def test_each_rule_has_the_inputs_that_its_job_needs_and_a_log_with_content(finished):
-    graph = json.loads(re.search(r"\{.*\}", on(finished, "--d3dag"), re.DOTALL)[0])
+    graph = json.loads(re.search(r"\{.*\}", on(finished, "--d3dag", "--forceall"), re.DOTALL)[0])
     rules = {node["id"]: node["value"]["rule"] for node in graph["nodes"]}
     links = [(rules[link["u"]], rules[link["v"]]) for link in graph["edges"]]
     jobs = Plan.load(finished / "out").jobs

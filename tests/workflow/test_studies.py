@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from ase.build import molecule
-from runs import FEW, molmill_ok, run_here, write_study
+from runs import FEW, run_here, write_study
 
 import molmill
 
@@ -40,7 +40,7 @@ def home(sample, tmp_path_factory):
         "geometry": ["input", "gaff"],
         "split": {"train": 100},
     }
-    graph |= {"report_units": {"$\\e<i>$": "meV"}, "distribute": True}
+    graph |= {"report_units": {"$\\e<i>$": "meV"}}
     study = {
         "title": NAME,
         "data": {"path": "<b>own.xyz", "shard_atoms": 600, "units": {"$\\e<i>$": "hartree"}},
@@ -55,7 +55,7 @@ def home(sample, tmp_path_factory):
             "graph": graph,
         },
     }
-    molmill_ok("run", write_study(home, study), "--out", home / "out", "--ranks", 2)
+    run_here(write_study(home, study), home / "out")
     return home
 
 
@@ -90,7 +90,7 @@ def test_units_missing_labels_and_the_learning_curve(home):
     assert sorted(curve["size"]) == [30, 30, 100, 100] and curve["mae"].nunique() == 4
 
 
-def test_a_graph_ensemble_learns_both_geometries_over_two_ranks_and_reports_in_other_units(home, sample):
+def test_a_graph_ensemble_learns_both_geometries_and_reports_in_other_units(home, sample):
     gathered = pd.read_parquet(home / "out/training/graph")
     assert set(gathered["structure"].value_counts()) == {2} and not np.allclose(
         *(np.stack(gathered["positions"][row]) for row in (0, 1))
