@@ -16,7 +16,7 @@ KILOBARS = -STRESS / GPa * 10
 
 
 def rows(table, form):
-    """A line for each row. The form can use the row's number, `n` from 1 or `m` from 0, and its element's `s` or `z`."""
+    """A line for each row. The form can use its number, `n` from 1 or `m` from 0, and its element's `s` or `z`."""
     atoms = [("O", 8), ("H", 1), ("", 0)]
     return "".join(form.format(*row, n=n + 1, m=n, s=atoms[n][0], z=atoms[n][1]) + "\n" for n, row in enumerate(table))
 

@@ -40,7 +40,13 @@ def symbols(folder, name, text, **options):
     ("residue", "name", "element"),
     [
         *[("NA", " NA", "Na"), ("CL", " CL", "Cl"), ("CA", " CA", "Ca"), ("NA+", " NA", "Na"), ("Na+", "Na+", "Na")],
-        *[("SOD", " SOD", "Na"), ("CLA", " CLA", "Cl"), ("POT", " POT", "K"), ("CAL", " CAL", "Ca"), ("ZN2", "ZN", "Zn")],
+        *[
+            ("SOD", " SOD", "Na"),
+            ("CLA", " CLA", "Cl"),
+            ("POT", " POT", "K"),
+            ("CAL", " CAL", "Ca"),
+            ("ZN2", "ZN", "Zn"),
+        ],
         *[("ALA", "CA", "C"), ("HSD", "HG", "H"), ("NGLY", "CA", "C"), ("MSE", "SE", "Se"), ("DA5", "HO5'", "H")],
     ],
 )

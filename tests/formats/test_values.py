@@ -32,7 +32,17 @@ def rows_of(path, **options):
 
 @pytest.mark.parametrize(
     "text",
-    ["0000456E00000789", "0000456E00000001", "00004560000D0001", "007", "12345678901234567", "1E999", "0,1", "2,4,6", "1.5(2)"],
+    [
+        "0000456E00000789",
+        "0000456E00000001",
+        "00004560000D0001",
+        "007",
+        "12345678901234567",
+        "1E999",
+        "0,1",
+        "2,4,6",
+        "1.5(2)",
+    ],
 )
 def test_an_identifier_or_a_list_of_locants_is_text(tmp_path, text):
     for name, content in {"a.sdf": f"{MOLFILE}> <id>\n{text}\n", "a.xyz": WATER.replace("water", f"id={text}")}.items():
@@ -45,7 +55,12 @@ def test_every_item_of_an_sdf_is_read(tmp_path):
     items += "> <Charge>\nuncharged\n\n> <atom.dprop.q>\n[-] -0.5 - 0.25\n\n$$$$\n"
     [record] = molmill.read(saved(tmp_path, "a.sdf", MOLFILE + items)).records()
     assert record.fields == {"a": 0.001, "b": 200_000, "DT4": 5} and record.charge == 0
-    assert [record.tags[key] for key in ("limit", "note", "note_2", "Charge")] == [">100", "one\n\ntwo", "three", "uncharged"]
+    assert [record.tags[key] for key in ("limit", "note", "note_2", "Charge")] == [
+        ">100",
+        "one\n\ntwo",
+        "three",
+        "uncharged",
+    ]
     np.testing.assert_array_equal(record.atom_fields["q"], [-0.5, np.nan, 0.25])
 
 
@@ -151,7 +166,9 @@ def test_vectors_come_back_from_sdf_and_mol2(tmp_path, with_vectors):
 def test_a_component_becomes_a_field_with_its_vectors_unit(with_vectors):
     s = molmill.read(with_vectors, components=["forces_z", "stress_xz", "modes_4"], units={"forces": "hartree/bohr"})
     np.testing.assert_allclose(s[0].atom_fields["forces_z"], np.array([2, 5]) * Hartree / Bohr)
-    np.testing.assert_equal([s.fields["stress_xz"], s.fields["modes_4"]], [[4 / 7, np.nan, np.nan], [np.nan, np.nan, 3.5]])
+    np.testing.assert_equal(
+        [s.fields["stress_xz"], s.fields["modes_4"]], [[4 / 7, np.nan, np.nan], [np.nan, np.nan, 3.5]]
+    )
     assert s.units == {"forces": "eV/Å", "forces_z": "eV/Å"}
 
 

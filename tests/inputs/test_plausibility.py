@@ -16,6 +16,7 @@ from rdkit.Chem import AllChem
 
 import molmill
 from molmill import MolmillError, Structures
+from molmill.chemistry.calculations import gasteiger_charges
 from molmill.elements import RADII
 
 
@@ -165,11 +166,22 @@ def test_a_gas_is_read_once_its_file_or_the_study_states_the_unit(tmp_path):
 @pytest.mark.parametrize("orders", [(2, 1), (1, 1), (2, 2), ("ar", "ar")])
 def test_a_nitro_group_is_whole_however_a_file_without_formal_charges_writes_it(tmp_path, orders):
     mol = embedded("FC(F)(F)[N+](=O)[O-]")
-    atoms = [f"{a.GetIdx() + 1} X {x} {y} {z} {a.GetSymbol()}" for a, (x, y, z) in zip(mol.GetAtoms(), mol.GetConformer().GetPositions(), strict=True)]
+    atoms = [
+        f"{a.GetIdx() + 1} X {x} {y} {z} {a.GetSymbol()}"
+        for a, (x, y, z) in zip(mol.GetAtoms(), mol.GetConformer().GetPositions(), strict=True)
+    ]
     pairs = zip(mol.GetBonds(), (1, 1, 1, 1, *orders), strict=True)
     bonds = [f"1 {bond.GetBeginAtomIdx() + 1} {bond.GetEndAtomIdx() + 1} {order}" for bond, order in pairs]
     text = "\n".join(["@<TRIPOS>MOLECULE", "nitro", "7 6", "@<TRIPOS>ATOM", *atoms, "@<TRIPOS>BOND", *bonds])
     assert list(molmill.read(saved(tmp_path, "a.mol2", text)).charges) == [0]
+
+
+def test_an_oxime_has_the_same_charges_with_and_without_its_bonds(tmp_path):
+    mol = embedded("ON=Cc1ccccc1")
+    AllChem.MMFFOptimizeMolecule(mol)
+    texts = {"a.sdf": sdf_text(mol), "a.xyz": Chem.MolToXYZBlock(mol)}
+    own, perceived = (gasteiger_charges(molmill.read(saved(tmp_path, *item)))[0] for item in texts.items())
+    np.testing.assert_allclose(perceived, own, atol=1e-9)
 
 
 def test_a_bent_or_stretched_cumulene_lacks_no_hydrogens(tmp_path):

@@ -16,6 +16,7 @@ from runs import (
     holding,
     made,
     molmill_fails,
+    molmill_here,
     molmill_ok,
     processes,
     results,
@@ -36,7 +37,7 @@ def command(out, ranks=2):
 @pytest.fixture(scope="module")
 def undisturbed(tmp_path_factory):
     out = tmp_path_factory.mktemp("undisturbed")
-    molmill_ok(*command(out, 1))
+    molmill_here(*command(out, 1))
     return out
 
 
@@ -61,8 +62,9 @@ def half_way(out):
     return run
 
 
-def assert_heals(out, undisturbed):
-    molmill_ok(*command(out, 1))
+def assert_heals(out, undisturbed, rerun=molmill_ok):
+    """Where Snakemake ended in good order, the rerun can do without it."""
+    rerun(*command(out, 1))
     assert not differences(results(undisturbed), results(out))
     assert max(Counter(path for _, path in made(out)).values()) == 1
     assert not list(out.rglob("*.partial")) and len(os.listdir(out / "descriptors/steinhardt")) == 7
@@ -82,7 +84,7 @@ def test_a_killed_process(out, undisturbed, victim, cause):
     code, output = finish(run, PATIENCE)
     assert code == 1 and cause in output
     until(lambda: not processes(out), PATIENCE)
-    assert "failed" in molmill_ok("status", out)
+    assert "failed" in molmill_here("status", out)
     assert_heals(out, undisturbed)
 
 
@@ -94,12 +96,12 @@ leases.BEAT = 600
 context.Context.compile_kernels = lambda *_: os.killpg(0, 9)
 """
     finish(start(*command(out, 1), env=with_hook(out.parent / "hook", code), start_new_session=True), PATIENCE)
-    assert "featurize/steinhardt: it was killed" in molmill_ok("status", out)
+    assert "featurize/steinhardt: it was killed" in molmill_here("status", out)
 
 
 def test_everything_killed(out, undisturbed):
     run = half_way(out)
-    assert "running  4/7 shards" in until(lambda: (text := molmill_ok("status", out)) and "4/7" in text and text)
+    assert "running  4/7 shards" in until(lambda: (text := molmill_here("status", out)) and "4/7" in text and text)
     assert "in use by another run" in molmill_fails(*command(out))
     kill([run, *processes(out)])
     finish(run, PATIENCE)
@@ -126,7 +128,7 @@ def test_ctrl_c(out, undisturbed):
     os.killpg(run.pid, signal.SIGINT)
     code, output = finish(run, PATIENCE)
     assert code == 130 and "stopped by SIGINT" in output and "Traceback" not in output
-    assert_heals(out, undisturbed)
+    assert_heals(out, undisturbed, molmill_here)
 
 
 def test_an_exception_on_one_rank(out, undisturbed, tmp_path):
@@ -134,10 +136,10 @@ def test_an_exception_on_one_rank(out, undisturbed, tmp_path):
         tmp_path / "hook", "import pyarrow.parquet\nif RANK == 1: pyarrow.parquet.write_table = lambda *a, **k: 1 / 0"
     )
     assert "rank 1 raised ZeroDivisionError" in molmill_fails(*command(out), env=hook)
-    status = molmill_ok("status", out)
+    status = molmill_here("status", out)
     assert "ZeroDivisionError" in status and "logs/featurize-steinhardt.log" in status
     assert "Traceback" in (out / "logs/featurize-steinhardt.log").read_text()
-    assert_heals(out, undisturbed)
+    assert_heals(out, undisturbed, molmill_here)
 
 
 def test_a_launcher_that_starts_two_copies_of_rank_0(tmp_path):
@@ -158,7 +160,7 @@ def test_truncated_deleted_and_flipped_shards_and_a_damaged_manifest(undisturbed
     assert_heals(out, undisturbed)
     assert {path for _, path in made(out)} == {"structures/part-000004.parquet", str(shards[1].relative_to(out))}
     flip(shards[5])
-    molmill_ok(*command(out, 1), "--verify")
+    molmill_here(*command(out, 1), "--verify")
     assert len(made(out)) == 3 and not differences(results(undisturbed), results(out))
 
 
@@ -168,6 +170,6 @@ def test_a_full_disk(undisturbed, tmp_path):
     try:
         assert "the disk is full" in molmill_fails(*command(tmp_path / "out"))
         subprocess.run(["mount", "-o", "remount,size=64m", tmp_path], check=True)
-        assert_heals(tmp_path / "out", undisturbed)
+        assert_heals(tmp_path / "out", undisturbed, molmill_here)
     finally:
         subprocess.run(["umount", "--lazy", tmp_path], check=True)

@@ -69,7 +69,7 @@ def test_init_finds_the_labels_and_writes_a_study_whose_targets_exist(command, t
     ("words", "message"),
     [
         (["my: mols.sdf", "--out", "bare.sdf", "--force"], "bare.sdf exists and is no study"),
-        (["--targets", "homo", "forces", "my: mols.sdf"], "forces is a vector"),
+        (["my: mols.sdf", "--targets", "homo", "forces"], "forces is a vector"),
         (["my: mols.sdf", "--targets", "lumoo"], 'did you mean "lumo"'),
         (["bare.sdf"], "data.add_hydrogens=true"),
         (["bare.sdf", "--set", "data.strid=2"], 'did you mean "stride"'),
@@ -109,7 +109,9 @@ def test_a_study_can_name_one_component_of_a_vector(command, tmp_path):
     tested = pd.read_parquet(tmp_path / "out/models/m/predictions.parquet")
     assert len(tested) and list(tested["reference"]) == list(-tested["Z"].astype(int))
     stored = pd.read_parquet(tmp_path / "out/structures")
-    assert list(stored["levels"][39]) == [39, -39] and list(stored["shifts"][39][0]) == [*images[39].arrays["shifts"][0]]
+    assert list(stored["levels"][39]) == [39, -39] and list(stored["shifts"][39][0]) == [
+        *images[39].arrays["shifts"][0]
+    ]
 
 
 def test_a_word_among_a_targets_numbers_is_named_before_any_work(command, tmp_path):

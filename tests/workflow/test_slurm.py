@@ -1,6 +1,8 @@
 """A real two-node Slurm, in a private network namespace."""
 
 import os
+import re
+import shlex
 import shutil
 import subprocess
 import tempfile
@@ -19,19 +21,22 @@ from runs import (
     holding,
     made,
     molmill_fails,
+    molmill_here,
     molmill_ok,
     processes,
     results,
+    run_here,
     start,
     until,
     with_hook,
     write_study,
 )
 
+from molmill.parallel.wishes import Wishes
 from molmill.runtime.failures import first_to_end, known_cause
 
 pytestmark = pytest.mark.xdist_group("slurm")
-FOREST_RESULTS = ("descriptors/*/*", "labels/*/*", "models/charges/*")
+EXACT_RESULTS = ("structures/*", "descriptors/coulomb/*", "training/coulomb/*")
 
 
 @pytest.fixture(scope="module")
@@ -59,21 +64,28 @@ def state(slurm, job):
     return call(slurm, "squeue", "--noheader", "--states=all", "--format=%T", f"--job={job}")
 
 
+def submitted(env, folder, *words):
+    """Submit, and return the job's last state and its log. sbatch's own --wait looks only after 2, 10 and 42 s."""
+    job = re.search(r"batch job (\d+)", molmill_ok("submit", *words, env=env, cwd=folder))[1]
+    until(lambda: time.sleep(0.2) or state(env, job) in ("COMPLETED", "FAILED"))
+    return state(env, job), (folder / f"molmill-{job}.out").read_text()
+
+
 def submit_ok(env, folder, *words):
-    code, output = finish(start("submit", *words, "--wait", env=env, cwd=folder))
-    assert code == 0, "\n".join([output, *(log.read_text() for log in folder.glob("molmill-*.out"))])
+    last_state, log = submitted(env, folder, *words)
+    assert last_state == "COMPLETED", log
 
 
 @pytest.fixture(scope="module")
 def local(tmp_path_factory):
-    """The demo, cut down to one forest and one network, and run without Slurm."""
+    """The demo, cut down to one network, and the sample's fingerprints. Both are made without Slurm."""
     out = tmp_path_factory.mktemp("local")
-    molmill_ok("run", *DEMO, "--out", out, "--ranks", 1)
+    molmill_here(*featurize(out))
+    molmill_here("run", *DEMO, "--out", out)
     return out
 
 
-DEMO = ["demo", "--only", "charges", "--only", "coulomb", "--set", "steinhardt.degrees=[6]"]
-DEMO += ["--set", "models.coulomb.epochs=1", "--set", "models.charges.trees=8"]
+DEMO = ["demo", "--only", "coulomb", "--set", "models.coulomb.epochs=1"]
 
 
 def test_the_demo_through_sbatch_on_two_nodes(slurm, local, tmp_path):
@@ -81,7 +93,7 @@ def test_the_demo_through_sbatch_on_two_nodes(slurm, local, tmp_path):
     hook = with_hook(tmp_path / "hook", "print(f'{JOB} on', os.environ['SLURMD_NODENAME'] + '\\n', end='', flush=True)")
     words = ["--out", out, "--nodes", 2, "--ranks", 2, "--set", "models.coulomb.distribute=true"]
     submit_ok(slurm | hook, tmp_path, *DEMO, *words)
-    assert not differences(results(local, *FOREST_RESULTS), results(out, *FOREST_RESULTS))
+    assert not differences(results(local, *EXACT_RESULTS), results(out, *EXACT_RESULTS))
     assert all(f"train/coulomb on {node}" in (out / "logs/train-coulomb.log").read_text() for node in ("n1", "n2"))
     split, alone = (pd.read_parquet(folder / "models/coulomb/predictions.parquet") for folder in (out, local))
     np.testing.assert_allclose(split["predicted"], alone["predicted"], rtol=0, atol=0.01)
@@ -104,7 +116,58 @@ def test_a_slurm_job_for_each_rule_through_the_executor_profile(slurm, local, tm
     call(slurm | hook, "snakemake", *words, cwd=ROOT)
     assert_whole(tmp_path / "out", local)
     log = (tmp_path / "out/logs/featurize-steinhardt.log").read_text()
-    assert all(f"featurize/steinhardt on {node}" in log for node in ("n1", "n2"))
+    assert "on 2 ranks (one for each core of the job)" in log and "featurize/steinhardt on n" in log
+
+
+TELL_PLACE = """
+node, gpus = os.environ["SLURMD_NODENAME"], os.environ.get("SLURM_GPUS_ON_NODE")
+print(f"rank {RANK} is on {node} with {gpus if os.environ.get('MOLMILL_DEVICE') == 'cuda' else 0} GPUs\\n", end="")
+"""
+
+
+@pytest.fixture(scope="module")
+def planned(tmp_path_factory):
+    """A results folder whose one job is to read four shards."""
+    folder = tmp_path_factory.mktemp("planned")
+    content = {"data": {"path": str(SAMPLE), "limit": 40, "shard_atoms": 130}, "descriptors": ["coulomb"]}
+    return run_here(write_study(folder, content), folder / "out")
+
+
+@pytest.mark.parametrize(
+    ("command", "ranks", "nodes", "gpus"),
+    [
+        ("sbatch --ntasks=1 --cpus-per-task=4", None, "n1 n1", 0),
+        ("sbatch --ntasks=1 --cpus-per-task=4 --mem=1G", None, "n1", 0),
+        ("sbatch --ntasks=1 --cpus-per-task=4", 3, "n1 n1 n1", 0),
+        ("sbatch --nodes=2 --exclusive --hint=nomultithread", None, "n1 n1 n2 n2", 0),
+        ("sbatch --nodes=2 --exclusive --hint=nomultithread", 2, "n1 n2", 0),
+        ("sbatch --ntasks=1 --cpus-per-task=4 --gpus-per-task=2", None, "n1 n1", 2),
+        ("salloc --ntasks=3 --threads-per-core=1", None, "n1 n1 n2", 0),
+        ("salloc --nodelist=n2 --ntasks=4", 1, "n2", 0),
+    ],
+)
+def test_each_shape_of_job_works_on_its_own_cores(slurm, planned, tmp_path, command, ranks, nodes, gpus):
+    out = shutil.copytree(planned, tmp_path / "out", ignore=shutil.ignore_patterns("logs", "structures"))
+    env = slurm | with_hook(tmp_path / "hook", TELL_PLACE) | Wishes(ranks).as_environment()
+    job = [str(BIN / "python"), "-m", "molmill.stages", "ingest/structures"]
+    words = ["--wrap", shlex.join(job)] if command.startswith("sbatch") else job
+    call(env, *command.split(), *words, cwd=out)
+    until(lambda: not call(slurm, "squeue", "--noheader"))
+
+    log = (out / "logs/ingest-structures.log").read_text()
+    places = sorted(re.findall(r"rank (\d) is on (\w+) with (\d) GPUs", log))
+    assert [(node, int(count)) for _, node, count in places] == [(node, gpus) for node in nodes.split()]
+    assert {rank for rank, _ in made(out)} == set(range(len(places)))
+
+
+def test_a_submission_from_inside_a_job_takes_whole_nodes_and_not_that_jobs_shape(slurm, tmp_path):
+    submit = [BIN / "molmill", "submit", *featurize(tmp_path / "out"), "--nodes=2"]
+    output = call(slurm, "salloc", "--ntasks=1", *submit, cwd=tmp_path)
+    job = re.search(r"batch job (\d+)", output)[1]
+    until(lambda: state(slurm, job) == "RUNNING")
+    described = call(slurm, "scontrol", "--details", "show", "job", job)
+    call(slurm, "scancel", job)
+    assert "Nodes=n[1-2] CPU_IDs=0-3 Mem=32000" in described and "NumTasks=1 " not in described
 
 
 def featurize(out):
@@ -173,7 +236,8 @@ sys.addaudithook(dirty)
 
 def test_mpi_starts_on_two_nodes_whatever_the_heap_holds(slurm, local, tmp_path):
     """MPICH's UCX layer sends the bytes that follow its address too. Unless many are zeros, Slurm cuts the line."""
-    submit_ok(slurm | with_hook(tmp_path / "hook", DIRTY_HEAP), tmp_path, *featurize(tmp_path / "out"), "--nodes", 2)
+    env = slurm | with_hook(tmp_path / "hook", DIRTY_HEAP)
+    submit_ok(env, tmp_path, *featurize(tmp_path / "out"), "--nodes", 2, "--ranks", 2)
     assert_whole(tmp_path / "out", local)
 
 
@@ -202,9 +266,8 @@ def test_srun_without_the_right_mpi_plugin_names_the_cure(slurm, tmp_path):
 )
 def test_the_first_rank_to_end_is_the_cause_and_not_those_that_srun_kills(slurm, tmp_path, fault, cause):
     env = slurm | with_hook(tmp_path / "hook", f"if RANK == 1: {fault}")
-    molmill_fails("submit", *featurize(tmp_path / "out"), "--nodes", 2, "--ranks", 2, "--wait", env=env, cwd=tmp_path)
-    [log] = tmp_path.glob("molmill-*.out")
-    assert cause in log.read_text()
+    last_state, log = submitted(env, tmp_path, *featurize(tmp_path / "out"), "--nodes", 2, "--ranks", 2)
+    assert last_state == "FAILED" and cause in log
 
 
 def test_a_ranks_last_lines_count_although_sruns_overtook_them():
@@ -224,6 +287,6 @@ srun: error: n1: task 0: Killed
 def test_a_dry_submission_needs_no_slurm(tmp_path):
     output = molmill_ok("submit", "demo", "--nodes", 3, "--gpus", 2, "--time", "0:04:00", "--dry-run", cwd=tmp_path)
     assert (
-        "sbatch --nodes=3 --gpus-per-node=2 --time=0:04:00 --exclusive --signal=B:USR1@60" in output
+        "sbatch --nodes=3 --gpus-per-node=2 --time=0:04:00 --exclusive --mem=0 --signal=B:USR1@60" in output
         and not os.listdir(tmp_path)
     )

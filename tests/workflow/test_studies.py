@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from ase.build import molecule
-from runs import FEW, molmill_fails, molmill_ok, write_study
+from runs import FEW, run_here, write_study
 
 import molmill
 
@@ -40,7 +40,7 @@ def home(sample, tmp_path_factory):
         "geometry": ["input", "gaff"],
         "split": {"train": 100},
     }
-    graph |= {"report_units": {"$\\e<i>$": "meV"}, "distribute": True}
+    graph |= {"report_units": {"$\\e<i>$": "meV"}}
     study = {
         "title": NAME,
         "data": {"path": "<b>own.xyz", "shard_atoms": 600, "units": {"$\\e<i>$": "hartree"}},
@@ -55,7 +55,7 @@ def home(sample, tmp_path_factory):
             "graph": graph,
         },
     }
-    molmill_ok("run", write_study(home, study), "--out", home / "out", "--ranks", 2)
+    run_here(write_study(home, study), home / "out")
     return home
 
 
@@ -90,7 +90,7 @@ def test_units_missing_labels_and_the_learning_curve(home):
     assert sorted(curve["size"]) == [30, 30, 100, 100] and curve["mae"].nunique() == 4
 
 
-def test_a_graph_ensemble_learns_both_geometries_over_two_ranks_and_reports_in_other_units(home, sample):
+def test_a_graph_ensemble_learns_both_geometries_and_reports_in_other_units(home, sample):
     gathered = pd.read_parquet(home / "out/training/graph")
     assert set(gathered["structure"].value_counts()) == {2} and not np.allclose(
         *(np.stack(gathered["positions"][row]) for row in (0, 1))
@@ -136,6 +136,6 @@ def test_training_stops_when_too_much_was_rejected(tmp_path):
         "steinhardt": FEW,
         "models": {"m": {"kind": "forest", "targets": ["gasteiger"]}},
     }
-    output = molmill_fails("run", write_study(tmp_path, study), "--out", tmp_path / "out", "--ranks", 1)
-    assert "1 of 5 records were rejected" in output and "few.xyz, record 2" in output
+    with pytest.raises(molmill.MolmillError, match=r"(?s)1 of 5 records were rejected.*few\.xyz, record 2"):
+        run_here(write_study(tmp_path, study), tmp_path / "out")
     assert "no parameters" in pd.read_csv(tmp_path / "out/rejected.csv")["cause"][0]
