@@ -51,8 +51,8 @@ def test_a_label_alone_gives_an_element_only_if_it_has_one_reading(tmp_path):
     salt = {"sites": ["NA1 0 0 0", "CL1 .5 .5 .5"], "group": "Fm-3m", "columns": "label"}
     with pytest.raises(MolmillError, match=r"'NA1' at site 1.*data\.types"):
         read(tmp_path, cif(**salt))
-    assert read(tmp_path, cif(**salt), types={"NA1": "Na"}).symbols == "Na4Cl4"
-    assert read(tmp_path, cif(**salt, more="_chemical_formula_sum 'Cl Na'")).symbols == "Na4Cl4"
+    assert str(read(tmp_path, cif(**salt), types={"NA1": "Na"}).symbols) == "Na4Cl4"
+    assert str(read(tmp_path, cif(**salt, more="_chemical_formula_sum 'Cl Na'")).symbols) == "Na4Cl4"
 
 
 @pytest.mark.parametrize(
@@ -75,7 +75,10 @@ def test_a_setting_is_taken_from_the_operations_the_hall_symbol_or_the_name(tmp_
 
 
 def test_an_origin_that_is_not_named_must_be_proved(tmp_path):
-    site, diamond = ["Ge1 Ge .125 .125 .125"], crystal("Ge", [[0.125] * 3], 227, 2, cellpar=[5.4] * 3 + [90] * 3)
+    site, diamond = (
+        ["Ge1 Ge .125 .125 .125"],
+        crystal("Ge", [[0.125] * 3], spacegroup=227, setting=2, cellpar=[5.4] * 3 + [90] * 3),
+    )
     for about in (
         {"group": "F d -3 m :2"},
         {"group": "F d -3 m Z"},
@@ -93,7 +96,7 @@ def test_an_origin_that_is_not_named_must_be_proved(tmp_path):
 def test_the_cell_tells_rhombohedral_axes_from_hexagonal_ones(tmp_path, cell):
     site, setting = ([0.23] * 3, 2) if cell[5] == 57 else ([0, 0, 0.23], 1)
     ours = read(tmp_path, cif([f"Bi1 Bi {site[0]} {site[1]} {site[2]}"], cell, "R -3 m"))
-    assert_same_crystal(ours, crystal("Bi", [site], 166, setting, cellpar=cell))
+    assert_same_crystal(ours, crystal("Bi", [site], spacegroup=166, setting=setting, cellpar=cell))
 
 
 @pytest.mark.parametrize(
@@ -190,9 +193,10 @@ def test_vasps_wrapped_species_touching_numbers_and_missing_elements(tmp_path):
     old = HEAD.replace("K F\n", "") + "Direct\n" + ROWS[0]
     with pytest.raises(MolmillError, match=r"VASP 4.*data\.types"):
         read(tmp_path, old, "POSCAR")
-    assert read(tmp_path, old, "POSCAR", types=["K", "F"]).symbols == "KF"
+    assert str(read(tmp_path, old, "POSCAR", types=["K", "F"]).symbols) == "KF"
 
 
+@pytest.mark.filterwarnings("ignore:crystal system")
 def test_real_cifs_agree_with_ase(data):
     path = data / "wild/cod_1544173.cif"
     assert_same_crystal(molmill.read(path).to_ase()[0], ase.io.read(path))

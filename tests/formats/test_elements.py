@@ -106,7 +106,6 @@ def test_numbered_types_in_an_xyz_file_are_not_atomic_numbers(tmp_path):
 
 def test_massless_sites_are_left_out_and_recorded(tmp_path):
     sites = [[0.09, 0.12, 0], *WATER]
-    lone_pair = Chem.MolToMolBlock(Chem.AddHs(Chem.MolFromSmiles("[He]O"), addCoords=True), forceV3000=True)
     texts = {
         "a.pdb": pdb(("SOL", [" MW", " OW", " HW1", " HW2"], sites)),
         "b.pdb": pdb(("WAT", [" EPW", " O", " H1", " H2"], sites)),
@@ -118,7 +117,7 @@ def test_massless_sites_are_left_out_and_recorded(tmp_path):
         assert list(s.numbers) == [8, 1, 1] and s.tags["massless_sites"][0].startswith("1 ("), name
         np.testing.assert_allclose(s.positions, WATER)
     assert molmill.read(tmp_path / "a.mol2").bonds[0].tolist() == [[0, 1, 1], [0, 2, 1]]
-    s = molmill.read(saved(tmp_path, "a.sdf", lone_pair.replace("He", "LP")), accept=["flat"])
+    s = molmill.read(saved(tmp_path, "a.sdf", Chem.MolToMolBlock(embedded("FO")).replace(" F  ", " LP ")))
     assert list(s.numbers) == [8, 1] and s.bonds[0].tolist() == [[0, 1, 1]]
 
 

@@ -124,6 +124,11 @@ def test_a_column_is_numeric_only_if_it_is(tmp_path):
     assert [row.fields["y"] for row in german] == [1.5, 1234.5, 12345.5]
 
 
+def test_molecules_that_gaff_lacks_parameters_for_are_built(tmp_path):
+    built = molmill.read(saved(tmp_path, "a.smi", "Brc1cccs1 bromothiophene\n[HH] dihydrogen\n"))
+    assert [atoms.get_chemical_formula() for atoms in built.to_ase()] == ["C4H3BrS", "H2"]
+
+
 def test_a_bad_row_is_named_and_costs_only_itself(tmp_path):
     first, cause, last = rows_of(saved(tmp_path, "a.csv", "id,smiles\nx,CO\ny,C[C@H](F)Cl |o1:1,r|\nz,CN\n"))
     assert (first.name, last.name) == ("x", "z") and cause.startswith("line 3 has 3 cells") and "extra comma" in cause

@@ -67,8 +67,8 @@ def test_an_sdf_keeps_its_radicals_isotopes_and_items(tmp_path):
     mols = [embedded("[13CH3][CH2]", "ethyl", lot="007", homo="-8.50", note="two\nlines"), embedded("C[C@H](N)O")]
     text = sdf_text(*mols)
     out = predicted(saved(tmp_path, "in.sdf", text), tmp_path / "out.sdf")
-    ethyl, _ = Chem.SDMolSupplier(str(out))
-    assert Chem.MolToSmiles(ethyl) == "[CH2][13CH3]" and ethyl.GetAtomWithIdx(0).HasProp("PartialCharge")
+    ethyl, _ = Chem.SDMolSupplier(str(out), removeHs=False)
+    assert Chem.MolToSmiles(Chem.RemoveHs(ethyl)) == "[CH2][13CH3]" and ethyl.GetAtomWithIdx(0).HasProp("PartialCharge")
     assert [ethyl.GetProp(key) for key in ("lot", "note", "homo_input")] == ["007", "two\nlines", "-8.5"]
     assert out.read_text().count("<homo>") == 2 and ethyl.GetDoubleProp("homo") != -8.5
     assert all(record.partition("M  END")[0] in out.read_text() for record in text.split("$$$$\n"))

@@ -63,7 +63,8 @@ def total_charge(record: Record, types: list[str]) -> int:
         elif symbol == "N":
             charge += _is_cationic_nitrogen(atom, partners, symbols, types)
         elif ends and (has_hydrogens or any(types[end] == "O.co2" for end in ends)):
-            is_alkoxide = symbol == "C" and len(ends) == 1 and types[ends[0]] == "O.3" and partners[atom][ends[0]] == 1
+            is_saturated = sum(1.5 if order == AROMATIC else order for order in orders) >= 4
+            is_alkoxide = symbol == "C" and len(ends) == 1 and partners[atom][ends[0]] == 1 and is_saturated
             neutral = 0 if is_alkoxide else _NEUTRAL_OXYGENS.get(symbol, len(ends))
             charge -= max(0, len(ends) - neutral)
     return charge

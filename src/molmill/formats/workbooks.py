@@ -62,9 +62,9 @@ def _chosen_sheet(workbook: Any, stated: str | None) -> Any:
     if stated is not None:
         if stated not in workbook.sheet_names:
             raise RecordError(f'data.sheet: it has no sheet "{stated}"{suggestion(stated, workbook.sheet_names)}')
-        return workbook.get_sheet_by_name(stated)
+        return workbook.get_sheet_by_name(stated, load_merged_cells=False)
     shown = [
-        workbook.get_sheet_by_name(about.name)
+        workbook.get_sheet_by_name(about.name, load_merged_cells=False)
         for about in workbook.sheets_metadata
         if about.typ == SheetTypeEnum.WorkSheet and about.visible == SheetVisibleEnum.Visible
     ]
