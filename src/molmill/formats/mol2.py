@@ -30,6 +30,7 @@ from molmill.structures import Structures
 CHARGES = "partial_charge"  # the field that the charge column becomes
 PROPERTY = "##########"  # starts a comment "NAME: VALUE", as DOCK and Open Babel write them before a molecule
 _START = marker("@<TRIPOS>MOLECULE")
+_SECTION = re.compile(r"^[ \t]*@<TRIPOS>", re.MULTILINE)
 _COUNTS = re.compile(r".*\n.*\n\s*([0-9]{1,9})")
 _ORDERS = {"1": 1, "2": 2, "3": 3, "am": 1, "ar": AROMATIC}
 _MAX_CHARACTERS = 100_000_000  # characters in a record
@@ -51,10 +52,12 @@ def split(stream: IO[bytes], source: str, options: ReadOptions) -> Iterator[Fram
 
 def parse(frame: Frame, record: Record, options: ReadOptions) -> None:
     """Fill the record with a molecule's atoms in Å, its bonds, its charges in e and the properties in its comments."""
-    comments, *parts = frame.text.split("@<TRIPOS>")
+    comments, *parts = _SECTION.split(frame.text)
     sections = {lines[0].strip(): lines[1:] for lines in (part.split("\n") for part in parts)}
     title, *header = sections.get("MOLECULE") or [""]
     record.name = title.strip().strip("*")  # asterisks stand for no name
+    if sum(part.startswith("ATOM") for part in parts) > 1:
+        raise RecordError('it holds more than one molecule; a line "@<TRIPOS>MOLECULE" is missing between them')
     counts = [integer(word, "a count") for word in "".join(header[:1]).split()[:2]]
     atoms, bonds = _rows(sections, "ATOM", 6), _rows(sections, "BOND", 4)
     check_count(counts[0] if counts else 0)
@@ -140,7 +143,7 @@ def to_text(structures: Structures, charges: str | None = None, originals: Origi
 
 def _original_text(original: Original, record: Record, charges: np.ndarray | None) -> str:
     """Return a molecule's text as it came in, with new comments before it and with these (atoms,) charges, if any."""
-    comments, start, molecule = original.text.partition("@<TRIPOS>")
+    comments, start, molecule = original.text.partition("@<TRIPOS>MOLECULE")
     void, new = changes(property_texts(original.record, "total_charge"), property_texts(record, "total_charge"))
     lines = [line for line in comments.splitlines() if _comment_key(line) not in void] + _comments(new)
     # The comments at its end are those of the next molecule.
@@ -156,7 +159,7 @@ def _original_text(original: Original, record: Record, charges: np.ndarray | Non
 def _with_charges(lines: list[str], charges: np.ndarray) -> list[str]:
     """Put the (sites,) charges into a molecule's lines, and change a charge type that would now be false."""
     lines = list(lines)
-    first = next(place for place, line in enumerate(lines) if line.strip() == "@<TRIPOS>ATOM") + 1
+    first = next(place for place, line in enumerate(lines) if line.replace(" ", "").strip() == "@<TRIPOS>ATOM") + 1
     places = (place for place in range(first, len(lines)) if lines[place].strip()[:1] not in ("", "#"))
     for charge, place in zip(charges.tolist(), places, strict=False):
         parts = _ATOM_LINE.fullmatch(lines[place])

@@ -67,7 +67,13 @@ def total_charge(record: Record, types: list[str]) -> int:
             is_alkoxide = symbol == "C" and len(ends) == 1 and partners[atom][ends[0]] == 1 and is_saturated
             neutral = 0 if is_alkoxide else _NEUTRAL_OXYGENS.get(symbol, len(ends))
             charge -= max(0, len(ends) - neutral)
-    return charge
+    # An imidazolium's nitrogens each look like a pyrrole's. Only the odd electron that is left over shows its charge.
+    has_azole = any(
+        symbol == "N" and len(bonds) == 3 and AROMATIC in bonds.values()
+        for symbol, bonds in zip(symbols, partners, strict=True)
+    )
+    is_odd = (int(record.numbers.sum(dtype=np.int64)) - charge) % 2 == 1
+    return charge + (has_azole and has_hydrogens and is_odd)
 
 
 def _is_cationic_nitrogen(atom: int, partners: list[dict[int, int]], symbols: list[str], types: list[str]) -> bool:
