@@ -1,6 +1,6 @@
 """Each format through molmill and through its library alone: MOLMILL_DATA=... python benchmarks/reading.py [FORMAT ...]
 
-The library alone gives every frame's elements, positions and cell as arrays. molmill is timed twice: streaming parsed
+The library alone gives every frame's elements, positions, cell and fields. molmill is timed twice: streaming parsed
 records, which is the same job, and in `molmill.read`, which also checks every structure and joins them into one batch.
 """
 
@@ -50,13 +50,14 @@ def crystals_with_gemmi(path):
     for block in gemmi.cif.read(path):
         crystal = gemmi.make_small_structure_from_block(block)
         sites = crystal.get_all_unit_cell_sites()
+        _ = {item.pair[0]: gemmi.cif.as_number(item.pair[1]) for item in block if item.pair}
         _ = np.array([site.element.atomic_number for site in sites])
         _ = np.array([site.fract.tolist() for site in sites]) @ np.array(crystal.cell.orth.mat).T
 
 
 def models_with_gemmi(path):
     sites = gemmi.FlatStructure(gemmi.read_pdb(path))
-    _ = np.array(sites.elements), np.array(sites.pos)
+    _ = [np.array(column) for column in (sites.elements, sites.pos, sites.charge, sites.occ, sites.b_iso)]
 
 
 def repeated(name, start, stop, times):
@@ -79,10 +80,10 @@ def write_water(path, count=FRAMES):
 
 
 def write_gsd(path, count=FRAMES):
-    water = molmill.read(data("trajectories/water.dcd"), **WATER)
+    water = list(molmill.read(data("trajectories/water.dcd"), **WATER))
     frame = gsd.hoomd.Frame()
     frame.configuration.box, frame.particles.types = [15, 15, 15, 0, 0, 0], ["H", "O"]
-    frame.particles.N, frame.particles.typeid = water.sizes[0], water[0].numbers == 8
+    frame.particles.N, frame.particles.typeid = len(water[0].numbers), water[0].numbers == 8
     with gsd.hoomd.open(path, "w") as file:
         for step in range(count):
             frame.particles.position = water[step % 100].positions

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -82,9 +82,10 @@ class Record:
 
         The two share their arrays, as reading replaces an array and never writes into it.
         """
-        other = copy(self)
-        for kind in (*STRUCTURE_VALUES, *ATOM_VALUES, "units"):
-            setattr(other, kind, dict(getattr(self, kind)))
+        other = Record(*_ATTRIBUTES(self))
+        other.fields, other.atom_fields = self.fields.copy(), self.atom_fields.copy()
+        other.vector_fields, other.atom_vector_fields = self.vector_fields.copy(), self.atom_vector_fields.copy()
+        other.tags, other.atom_tags, other.units = self.tags.copy(), self.atom_tags.copy(), self.units.copy()
         return other
 
     def state(self, key: str, value: float | str) -> None:
@@ -202,3 +203,7 @@ class Record:
         for kind in ATOM_VALUES:
             atoms.arrays.update({name: values.copy() for name, values in getattr(self, kind).items()})
         return atoms
+
+
+# Gives a record's attributes in the order of its constructor, several times as fast as the module `copy` does.
+_ATTRIBUTES = attrgetter(*(attribute.name for attribute in fields(Record)))

@@ -58,7 +58,7 @@ def elements_of_types(
 
 def leave_out_massless(record: Record, names: Sequence | np.ndarray) -> None:
     """Remove the sites with the atomic number 0 and their bonds from a record, and note their `names` in a tag."""
-    if record.numbers.all():
+    if np.count_nonzero(record.numbers) == len(record.numbers):
         return
     is_atom = record.numbers > 0
     if not is_atom.any():

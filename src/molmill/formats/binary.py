@@ -9,6 +9,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import IO, Any
 
+import numpy as np
+
 from molmill.formats.options import ReadOptions
 from molmill.formats.records import DECODED, Frame, check_count, library_errors
 from molmill.formats.streams import on_disk
@@ -36,7 +38,7 @@ def split_shard(stream: IO[bytes], source: str, options: ReadOptions) -> Iterato
 def parse(frame: Frame, record: Record, options: ReadOptions) -> None:
     """Check a record that was decoded during splitting: it must have atoms, and each must have an element."""
     check_count(frame.atoms)
-    if not record.numbers.all():
+    if np.count_nonzero(record.numbers) < len(record.numbers):
         raise RecordError(f"atom {record.numbers.argmin() + 1} has no element")
 
 

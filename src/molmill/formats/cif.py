@@ -2,9 +2,8 @@
 
 import math
 import re
-from collections import Counter
 from collections.abc import Iterator
-from functools import partial
+from functools import lru_cache, partial
 from itertools import count
 from typing import IO, Any
 
@@ -14,20 +13,20 @@ from molmill.elements import NUMBERS, SYMBOLS
 from molmill.formats.atom_names import possible_elements
 from molmill.formats.atom_types import keep_atoms, leave_out_massless
 from molmill.formats.cells import cell_vectors
+from molmill.formats.cif_block import Block
 from molmill.formats.macromolecules import fill_record, first_locations, keep_sites
 from molmill.formats.options import ReadOptions
 from molmill.formats.properties import is_identifier
-from molmill.formats.records import DECODED, ELEMENTS_FROM, UNREADABLE, Frame, check_count, library_errors
-from molmill.formats.symmetry import FilledCell, fill_cell, rounded_places
+from molmill.formats.records import DECODED, ELEMENTS_FROM, UNREADABLE, Frame, library_errors
+from molmill.formats.symmetry import FilledCell, Symmetry, fill_cell, rounded_places
 from molmill.formats.text import marker, pieces
 from molmill.record import Record, RecordError
 
 MIN_OCCUPANCY = 0.99  # of a site that counts as filled
 _BLOCK = marker(r"[ \t]*(?i:data_)")
 _MAX_CHARACTERS = 500_000_000  # characters in a block
-_SITES = re.compile(r"_atom_site[_.]", re.IGNORECASE)
+_HAS_STRUCTURE = re.compile(r"_(?i:atom_site[_.]|cell[_.]length_a)")
 _MACROMOLECULAR = re.compile(r"_atom_site\.(?:label_asym_id|auth_asym_id|group_PDB)")
-_DOTTED_TAG = re.compile(r"(?m)^([ \t]*_\w+)\.(?=\w)")  # newer dictionaries write _cell.length_a for _cell_length_a
 _TYPE_SYMBOL = re.compile(r"([A-Za-z]{1,2})(?:[\d.]*[-+]?|[-+][\d.]+)")  # with its oxidation state, as in Fe3+
 _CELL = [f"_cell_length_{axis}" for axis in "abc"] + [f"_cell_angle_{name}" for name in ("alpha", "beta", "gamma")]
 
@@ -41,7 +40,7 @@ def split(stream: IO[bytes], source: str, options: ReadOptions) -> Iterator[Fram
     for text in _blocks(stream):
         if _MACROMOLECULAR.search(text):
             yield from _models(text, source, records)
-        elif _SITES.search(text) or _CELL[0] in text:
+        elif _HAS_STRUCTURE.search(text):
             yield Frame(source, next(records), "cif", text.count("\n"), text)
 
 
@@ -93,100 +92,74 @@ def parse(frame: Frame, record: Record, options: ReadOptions) -> None:
 
     A crystal with a mixed or partly filled site is rejected, and so is one whose hydrogens are only counted.
     """
-    import gemmi
-
-    record.name = frame.text.split(None, 1)[0][5:]
-    text = _DOTTED_TAG.sub(r"\1_", frame.text) if "_atom_site." in frame.text else frame.text
+    record.name = frame.text[:200].split(None, 1)[0][5:]
     with library_errors("a CIF"):
-        block = gemmi.cif.read_string(text, 0)[0]
+        block = Block.parse(frame.text)
         _read_numbers(block, record)
         site_numbers = _site_elements(block, record, options)
         filled = _place_atoms(block, site_numbers, record, options)
-    check_count(len(filled.sites))
     record.numbers = site_numbers[filled.sites]
-    charges = _numbers(block, "charge")
+    charges = block.numbers("_atom_site_charge")
     if len(charges) == len(site_numbers) and not np.isnan(charges).any():
-        record.atom_fields["partial_charge"], record.units["partial_charge"] = charges[filled.sites], "e"
+        record.atom_fields["partial_charge"], record.units["partial_charge"] = np.array(charges)[filled.sites], "e"
     if all(record.pbc):
         _merge_repeated_atoms(filled, block, record)
-    if not record.numbers.all():
-        leave_out_massless(record, ["dummy"] * len(record.numbers))
+    leave_out_massless(record, ["dummy"] * len(record.numbers))
 
 
-def _texts(block: Any, column: str) -> list[str]:
-    """Return a column of the sites' table without its quotes. A missing value is empty, and so is a missing column."""
-    values = block.find_values(f"_atom_site_{column}")
-    return [values.str(site) for site in range(len(values))]
+def _read_numbers(block: Block, record: Record) -> None:
+    for tag, text in block.items.items():
+        value = block.syntax.as_number(text)
+        if not math.isnan(value):
+            if "." not in text and is_identifier(text):
+                record.tags[tag[1:]] = text
+            else:
+                record.fields[tag[1:]] = value
 
 
-def _numbers(block: Any, column: str) -> np.ndarray:
-    """Return a column of the sites' table without the standard uncertainties, and with NaN for a missing value."""
-    from gemmi.cif import as_number
-
-    return np.array([as_number(text) for text in block.find_values(f"_atom_site_{column}")], np.float64)
-
-
-def _site_name(block: Any, site: int) -> str:
-    return f"site {site + 1}" + "".join(f" ({label[:20]})" for label in _texts(block, "label")[site : site + 1])
-
-
-def _read_numbers(block: Any, record: Record) -> None:
-    from gemmi.cif import as_number
-
-    for item in block:
-        if pair := item.pair:
-            tag, text = pair
-            if is_identifier(text):
-                record.tags[tag[1:].lower()] = text
-            elif math.isfinite(value := as_number(text)):
-                record.fields[tag[1:].lower()] = value
-
-
-def _site_elements(block: Any, record: Record, options: ReadOptions) -> np.ndarray:
+def _site_elements(block: Block, record: Record, options: ReadOptions) -> np.ndarray:
     """Return the (sites,) atomic numbers, with 0 for a dummy. Raise `RecordError` for a site that is not one atom."""
-    symbols, labels = _texts(block, "type_symbol"), _texts(block, "label")
-    if not symbols and not labels:
+    symbols, labels = block.texts("_atom_site_type_symbol"), block.texts("_atom_site_label")
+    blank = [""] * len(symbols or labels)
+    if not blank:
         raise RecordError("it lists no atoms with coordinates")
-    is_dummy = [flag == "dum" for flag in _texts(block, "calc_flag")] or [False] * len(symbols or labels)
-    for site, share in enumerate(_numbers(block, "occupancy").tolist()):
-        if share < MIN_OCCUPANCY and not is_dummy[site]:
-            name = _site_name(block, site)
+    flags = block.texts("_atom_site_calc_flag") or blank
+    for site, share in enumerate(block.numbers("_atom_site_occupancy")):
+        if share < MIN_OCCUPANCY and flags[site] != "dum":
+            name = block.site_name(site)
             raise RecordError(f"it is disordered: {name} has an occupancy of {share:g}; give an ordered model")
-    for site, hydrogens in enumerate(_numbers(block, "attached_hydrogens").tolist()):
-        if hydrogens > 0 and not {"H", "D"} & {text.rstrip("0123456789+") for text in symbols or labels}:
-            name = _site_name(block, site)
-            raise RecordError(f"its hydrogens are implicit: {name} has {hydrogens:g} attached, and none has a position")
 
-    stated = options.type_numbers
+    stated = options.type_numbers if options.types else {}
     numbers = []
-    for site, dummy in enumerate(is_dummy):
-        symbol = symbols[site] if symbols else ""
-        label = labels[site] if labels else ""
-        number = 0 if dummy else stated.get(symbol, stated.get(label))
+    for site, (symbol, label, flag) in enumerate(zip(symbols or blank, labels or blank, flags, strict=True)):
+        number = 0 if flag == "dum" else stated.get(symbol, stated.get(label))
         if number is None:
             number = _of_symbol(symbol) if symbol else _of_label(label, block, record)
         if number is None:
-            raise RecordError(_no_element(symbol or label, _site_name(block, site)))
+            raise RecordError(_no_element(symbol or label, block.site_name(site)))
         numbers.append(number)
+    for site, hydrogens in enumerate(block.numbers("_atom_site_attached_hydrogens")):
+        if hydrogens > 0 and 1 not in numbers:
+            name = block.site_name(site)
+            raise RecordError(f"its hydrogens are implicit: {name} has {hydrogens:g} attached, and none has a position")
     return np.array(numbers, np.uint8)
 
 
+@lru_cache(maxsize=1024)
 def _of_symbol(symbol: str) -> int | None:
     match = _TYPE_SYMBOL.fullmatch(symbol)
     return NUMBERS.get(match[1].title()) if match else None
 
 
-def _of_label(label: str, block: Any, record: Record) -> int | None:
+def _of_label(label: str, block: Block, record: Record) -> int | None:
     """Tell a site's element from a label such as Na1. The formula must settle one such as NA1, if it can."""
     if _is_mixture(label):
         return None
     record.tags[ELEMENTS_FROM] = "the sites' labels"
     reading = possible_elements(label)
-    formula = _formula(block)
+    formula = {} if reading.is_proved else block.formula()
     candidates = [number for number in reading.candidates if not formula or number in formula]
-    if len(candidates) == 1:
-        return candidates[0]
-    return reading.by_spelling
+    return candidates[0] if len(candidates) == 1 else reading.by_spelling
 
 
 def _is_mixture(text: str) -> bool:
@@ -200,68 +173,64 @@ def _no_element(text: str, site: str) -> str:
     return f"unknown element {text[:20]!r} at {site}. Say which, as in data.types={{{text[:20]}: O}}"
 
 
-def _formula(block: Any) -> dict[int, float]:
-    """Return the atoms in a formula unit by atomic number, which is empty if the block states no formula."""
-    terms = re.findall(r"([A-Z][a-z]?)(\d+\.?\d*)?", block.find_value("_chemical_formula_sum") or "")
-    return {NUMBERS[symbol]: float(amount or 1) for symbol, amount in terms if symbol in NUMBERS}
-
-
-def _place_atoms(block: Any, site_numbers: np.ndarray, record: Record, options: ReadOptions) -> FilledCell:
+def _place_atoms(block: Block, site_numbers: np.ndarray, record: Record, options: ReadOptions) -> FilledCell:
     """Give the record its cell and the positions of all its atoms. A block without a cell is a molecule."""
-    import gemmi
-
     parameters = [record.fields.get(tag[1:], math.nan) for tag in _CELL]
-    has_cell = not all(map(math.isnan, parameters))
-    is_fractional = bool(block.find_values("_atom_site_fract_x"))
-    axes = [_numbers(block, f"{'fract' if is_fractional else 'Cartn'}_{axis}") for axis in "xyz"]
+    axes = [block.numbers(f"_atom_site_fract_{axis}") for axis in "xyz"]
+    is_fractional = bool(axes[0])
+    if not is_fractional:
+        axes = [block.numbers(f"_atom_site_cartn_{axis}") for axis in "xyz"]
     if any(len(axis) != len(site_numbers) for axis in axes):
         raise RecordError("it lists no atoms with coordinates")
-    coordinates = np.column_stack(axes)
-    coordinates[site_numbers == 0] = 0  # a dummy need have none
-    if not (np.abs(coordinates) < 1e6).all():
-        site = int(np.flatnonzero(~(np.abs(coordinates) < 1e6).all(axis=1))[0])
-        raise RecordError(f"{_site_name(block, site)} lacks a coordinate")
-    if not has_cell and not is_fractional:
+    coordinates = np.array(axes).T
+    if not np.abs(coordinates).max() < 1e6:
+        coordinates[site_numbers == 0] = 0  # a dummy need have none
+        for site in np.flatnonzero(~(np.abs(coordinates) < 1e6).all(axis=1))[:1].tolist():
+            raise RecordError(f"{block.site_name(site)} lacks a coordinate")
+    if not is_fractional and all(map(math.isnan, parameters)):
         record.positions = coordinates
         return FilledCell(np.arange(len(coordinates)), coordinates)
 
     cell = cell_vectors(parameters)
     fractions = coordinates if is_fractional else coordinates @ np.linalg.inv(cell)
-    crystal = gemmi.make_small_structure_from_block(block)
-    crystal.sites.clear()
-    for place, fraction in enumerate(fractions.tolist()):
-        listed = gemmi.SmallStructure.Site()
-        listed.label, listed.fract = str(place), gemmi.Fractional(*fraction)
-        crystal.add_site(listed)
-    origin = (block.find_value("_space_group_IT_coordinate_system_code") or "").strip("'\"")[:1]
-    origin = origin if origin in ("1", "2") else str(options.origin_choice or "")
-    filled = fill_cell(crystal, origin, partial(_has_stated_counts, block, site_numbers, record))
+    agrees = partial(_has_stated_counts, block, site_numbers, record)
+    filled = fill_cell(parameters, fractions, _symmetry(block, record, options), agrees)
     record.positions, record.cell, record.pbc = filled.fractions @ cell, cell.ravel(), (True,) * 3
     return filled
 
 
-def _has_stated_counts(block: Any, site_numbers: np.ndarray, record: Record, atoms: Counter[int]) -> bool | None:
-    """Tell whether so many atoms of each site agree with the block's multiplicities or formula, if it has either."""
-    multiplicities = _numbers(block, "symmetry_multiplicity")
-    if len(multiplicities) and not np.isnan(multiplicities).any():
-        return multiplicities.tolist() == [atoms[site] for site in range(len(site_numbers))]
-    formula = _formula(block)
-    if not formula:
-        return None
-    found = np.bincount(site_numbers, [atoms[site] for site in range(len(site_numbers))], len(SYMBOLS))
-    units = [found[number] / amount for number, amount in formula.items() if amount and found[number]]
+def _symmetry(block: Block, record: Record, options: ReadOptions) -> Symmetry:
+    origin = block.text("_space_group_it_coordinate_system_code")[:1]
+    number = record.fields.get("space_group_it_number") or record.fields.get("symmetry_int_tables_number")
+    return Symmetry(
+        operations=block.texts("_space_group_symop_operation_xyz") or block.texts("_symmetry_equiv_pos_as_xyz"),
+        hall=block.text("_space_group_name_hall", "_symmetry_space_group_name_hall"),
+        name=block.text("_space_group_name_h-m_alt", "_symmetry_space_group_name_h-m"),
+        number=int(number or 0),
+        origin=origin if origin in ("1", "2") else str(options.origin_choice or ""),
+    )
+
+
+def _has_stated_counts(block: Block, site_numbers: np.ndarray, record: Record, filled: FilledCell) -> bool:
+    """Tell whether the block states multiplicities or a formula, and a filled cell has just those atoms."""
+    atoms = np.bincount(filled.sites, minlength=len(site_numbers))
+    multiplicities = block.numbers("_atom_site_symmetry_multiplicity")
+    if multiplicities and not np.isnan(multiplicities).any():
+        return multiplicities == atoms.tolist()
+    found = np.bincount(site_numbers, atoms, len(SYMBOLS))
+    units = [found[number] / amount for number, amount in block.formula().items() if amount and found[number]]
     return bool(units) and np.allclose(units, record.fields.get("cell_formula_units_z", units[0]), rtol=0.01)
 
 
-def _merge_repeated_atoms(filled: FilledCell, block: Any, record: Record) -> None:
+def _merge_repeated_atoms(filled: FilledCell, block: Block, record: Record) -> None:
     """Keep one of the atoms that a file lists twice at one place. Two elements at one place are a mixed site."""
     places = rounded_places(filled)
     if len(set(places)) == len(places):
         return
-    first: dict[tuple[int, ...], int] = {}
+    first: dict[int, int] = {}
     for atom in np.flatnonzero(record.numbers).tolist():
         other = first.setdefault(places[atom], atom)
         if record.numbers[other] != record.numbers[atom]:
-            names = " and ".join(_site_name(block, int(filled.sites[one])) for one in (other, atom))
+            names = " and ".join(block.site_name(int(filled.sites[one])) for one in (other, atom))
             raise RecordError(f"it is disordered: {names} share one place; give an ordered model")
     keep_atoms(record, np.array(sorted([*first.values(), *np.flatnonzero(record.numbers == 0)])))

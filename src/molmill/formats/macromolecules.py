@@ -46,6 +46,7 @@ def keep_sites(record: Record, places: np.ndarray) -> None:
     if len(places) < len(record.numbers):
         note = "alternate locations, but for each residue's first"
         record.tags[NOT_READ] = "; ".join(filter(None, (record.tags.get(NOT_READ), note)))
-    keep_atoms(record, places)
+    if not np.array_equal(places, np.arange(len(record.numbers))):
+        keep_atoms(record, places)
     assert record.formal_charges is not None
     record.charge = float(record.formal_charges.sum())

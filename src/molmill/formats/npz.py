@@ -2,9 +2,9 @@
 
 import math
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from molmill.formats.records import DECODED, NOT_READ, Frame, check_count, libra
 from molmill.formats.streams import check_expansion, on_disk
 from molmill.formats.text import stem
 from molmill.record import Record, RecordError
-from molmill.units import give_units, standard
+from molmill.units import standard
 
 # What each array is called in MD17, and in its revision.
 _KEYS = {
@@ -25,46 +25,73 @@ _KEYS = {
 _CHUNK_BYTES = 1 << 18  # of an array that are read at a time
 
 
-class _Molecule(NamedTuple):
-    """What all the frames share."""
+class _Array(NamedTuple):
+    """An array with a row for each frame."""
 
-    numbers: np.ndarray
-    cell: np.ndarray | None  # (3, 3), in the file's unit of length
-    units: dict[str, str]  # by field, as the file has them
-    angstroms: float  # in the file's unit of length
-    unread: str  # the arrays that are not understood
+    key: str  # in the archive
+    name: str  # in a record
+    kind: str  # positions, cell, text, or the attribute of a record that takes it
+    factor: float  # which leads to molmill's unit
 
 
 def split(stream: IO[bytes], source: str, options: ReadOptions) -> Iterator[Frame]:
     """Yield a frame for each row of the positions, with the same row of every other array that has as many."""
     with on_disk(stream) as path, library_errors("a NumPy archive"), zipfile.ZipFile(path) as archive:
         check_expansion(archive, source)
-        shapes = {name.removesuffix(".npy"): _header(archive.open(name))[0] for name in archive.namelist()}
-        keys = {name: next((key for key in choices if key in shapes), "") for name, choices in _KEYS.items()}
-        if len(shapes.get(keys["positions"], ())) != 3 or len(shapes.get(keys["numbers"], ())) != 1:
-            raise RecordError(
-                "it lacks MD17's arrays R (frames, atoms, 3) and z (atoms,), or coords and nuclear_charges; "
-                f"it has {', '.join(shapes)[:200]}"
-            )
-        count, atoms, axes = shapes[keys["positions"]]
-        check_count(atoms)
-        if shapes[keys["numbers"]] != (atoms,) or axes != 3:
-            raise RecordError(f"its {keys['positions']} does not have x, y and z for each atom of {keys['numbers']}")
-        for key in keys["energy"], keys["forces"]:
-            if key and shapes[key][:1] != (count,):
-                raise RecordError(f"its {key} does not have a row for each of its {count:,} frames")
+        headers = {name.removesuffix(".npy"): _header(archive.open(name)) for name in archive.namelist()}
+        shapes = {key: shape for key, (shape, _, _) in headers.items()}
+        keys = _checked_keys(shapes)
+        count, atoms, _ = shapes[keys["positions"]]
+        others = [key for key, shape in shapes.items() if shape and key not in (keys["numbers"], "lattice")]
+        with np.load(path) as whole:
+            length, units = _stated_units(whole, stem(source))
+            molecule = _molecule(whole, keys["numbers"], length)
+        if unread := [key for key in others if shapes[key][0] != count]:
+            molecule.tags[NOT_READ] = f"{', '.join(unread)}, for lack of a row for each frame"
 
         names = {key: name for name, key in keys.items()}
-        by_frame = [
-            key for key, shape in shapes.items() if shape[:1] == (count,) and key not in (keys["numbers"], "lattice")
-        ]
-        unread = [key for key, shape in shapes.items() if shape and key not in (*by_frame, keys["numbers"], "lattice")]
-        with np.load(path) as arrays:
-            molecule = _molecule(arrays, keys["numbers"], stem(source), ", ".join(unread))
-        rows = zip(*(_rows(archive.open(f"{key}.npy")) for key in by_frame), strict=True)
-        by_name = [names.get(key, key) for key in by_frame]
+        arrays = []
+        for key in (key for key in others if key not in unread):
+            name = names.get(key, key)
+            kind = _kind(name, shapes[key][1:], headers[key][2], atoms)
+            factor = length if kind in ("positions", "cell") else 1.0
+            if name in units:
+                molecule.units[name], factor = standard(units[name])
+            arrays.append(_Array(key, name, kind, factor))
+        rows = zip(*(_rows(archive.open(f"{array.key}.npy"), array) for array in arrays), strict=True)
         for record, row in enumerate(rows, 1):
-            yield Frame(source, record, DECODED, atoms, "", decode=partial(_record, molecule, by_name, row))
+            yield Frame(source, record, DECODED, atoms, "", decode=partial(_record, molecule, arrays, row))
+
+
+def _checked_keys(shapes: dict[str, tuple[int, ...]]) -> dict[str, str]:
+    """Return the archive's key for each of MD17's arrays, which is empty for one that it lacks."""
+    keys = {name: next((key for key in choices if key in shapes), "") for name, choices in _KEYS.items()}
+    if len(shapes.get(keys["positions"], ())) != 3 or len(shapes.get(keys["numbers"], ())) != 1:
+        raise RecordError(
+            "it lacks MD17's arrays R (frames, atoms, 3) and z (atoms,), or coords and nuclear_charges; "
+            f"it has {', '.join(shapes)[:200]}"
+        )
+    count, atoms, axes = shapes[keys["positions"]]
+    check_count(atoms)
+    if shapes[keys["numbers"]] != (atoms,) or axes != 3:
+        raise RecordError(f"its {keys['positions']} does not have x, y and z for each atom of {keys['numbers']}")
+    for key in keys["energy"], keys["forces"]:
+        if key and shapes[key][:1] != (count,):
+            raise RecordError(f"its {key} does not have a row for each of its {count:,} frames")
+    return keys
+
+
+def _kind(name: str, shape: tuple[int, ...], dtype: np.dtype, atoms: int) -> str:
+    """Tell what an array is from the shape of one row. Three numbers of a triatomic molecule are taken for a vector."""
+    if name == "positions" or (name == "cell" and shape == (3, 3)):
+        return name
+    if dtype.kind not in "fiub":
+        return "text"
+    if math.prod(shape) == 1:
+        return "fields"
+    if shape[0] == atoms and (len(shape) > 1 or atoms != 3):
+        return "atom_fields" if math.prod(shape) == atoms else "atom_vector_fields"
+    return "vector_fields"
 
 
 def _header(member: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
@@ -74,58 +101,73 @@ def _header(member: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
     return np.lib.format.read_array_header_2_0(member)
 
 
-def _rows(member: IO[bytes]) -> Iterator[np.ndarray]:
-    """Yield an array's rows while holding only a chunk of them. NumPy itself would load a member whole."""
+def _rows(member: IO[bytes], array: _Array) -> Iterator[Any]:
+    """Yield an array's rows in molmill's units, each in the shape that a record has it in."""
+    for chunk in _chunks(member):
+        if array.kind == "text":
+            yield from (" ".join(np.ravel(row).astype(str)) for row in chunk)
+            continue
+        values = np.multiply(chunk, array.factor, dtype=np.float64)
+        if array.kind == "fields":
+            yield from values.ravel().tolist()
+        elif array.kind in ("positions", "atom_vector_fields"):
+            yield from values.reshape(*values.shape[:2], -1)
+        else:
+            yield from values.reshape(len(values), -1)
+
+
+def _chunks(member: IO[bytes]) -> Iterator[np.ndarray]:
+    """Yield an array in parts of a few rows. NumPy itself would load it whole."""
     shape, is_transposed, dtype = _header(member)
     if is_transposed or dtype.hasobject:
         member.seek(0)
-        yield from np.lib.format.read_array(member)
+        yield np.lib.format.read_array(member)
         return
     row_bytes = dtype.itemsize * math.prod(shape[1:])
     at_once = max(1, _CHUNK_BYTES // max(1, row_bytes))
     for start in range(0, shape[0], at_once):
         count = min(at_once, shape[0] - start)
-        yield from np.frombuffer(member.read(count * row_bytes), dtype).reshape(count, *shape[1:])
+        yield np.frombuffer(member.read(count * row_bytes), dtype).reshape(count, *shape[1:])
 
 
-def _molecule(arrays: np.lib.npyio.NpzFile, numbers_key: str, name: str, unread: str) -> _Molecule:
-    """Read what the frames share. The published sets are in kcal/mol, but a user's own file may be in any unit."""
+def _stated_units(whole: Mapping[str, np.ndarray], name: str) -> tuple[float, dict[str, str]]:
+    """Return the file's unit of length in Å, and the units of its fields.
+
+    The published sets are in kcal/mol, but a user's own file with the same keys may be in any unit.
+    """
 
     def text(key: str, default: str) -> str:
-        return str(arrays[key].astype(str)) if key in arrays else default
+        return str(whole[key].astype(str)) if key in whole else default
 
-    is_published = "theory" in arrays or "old_indices" in arrays or "md17" in name.lower()
+    is_published = "theory" in whole or "old_indices" in whole or "md17" in name.lower()
     length, energy = text("r_unit", "angstrom"), text("e_unit", "kcal/mol" if is_published else "")
     if standard(length)[0] != "Å":
         raise RecordError(f"its r_unit is {length[:20]!r}, which is no unit of length that molmill knows")
-    units = {"energy": energy, "forces": f"{energy}/{length}"} if energy else {}
-    units |= {f"old_{key}": units[field] for key, field in (("energies", "energy"), ("forces", "forces")) if units}
-    numbers = arrays[numbers_key]
-    return _Molecule(
-        numbers=np.where((numbers > 0) & (numbers <= 118), numbers, 0).astype(np.uint8),
-        cell=arrays["lattice"].reshape(3, 3).T if "lattice" in arrays else None,  # whose columns are the vectors
-        units=units,
-        angstroms=standard(length)[1],
-        unread=unread,
-    )
+    force = f"{energy}/{length}"
+    units = {"energy": energy, "old_energies": energy, "forces": force, "old_forces": force}
+    return standard(length)[1], units if energy else {}
 
 
-def _record(molecule: _Molecule, names: list[str], rows: tuple[np.ndarray, ...]) -> Record:
-    record = Record(numbers=molecule.numbers)
-    for name, row in zip(names, rows, strict=True):
-        if name == "positions":
-            record.positions = np.multiply(row, molecule.angstroms, dtype=np.float64)
-        elif row.dtype.kind not in "fiub":
-            record.state(name, " ".join(np.ravel(row).astype(str)))
-        elif name in ("cell", "cells") and row.shape == (3, 3):
-            record.cell, record.pbc = row.ravel() * molecule.angstroms, row.any(axis=1)
-        elif row.shape[:1] == molecule.numbers.shape and name != "energy" and (row.ndim > 1 or len(row) not in (1, 3)):
-            record.state_atom_array(name, row)
-        else:
+def _molecule(whole: Mapping[str, np.ndarray], numbers_key: str, length: float) -> Record:
+    """Return a record of what all the frames share: the elements, and a cell if there is one."""
+    numbers = whole[numbers_key]
+    molecule = Record(np.where((numbers > 0) & (numbers <= 118), numbers, 0).astype(np.uint8))
+    if "lattice" in whole:  # whose columns are the cell's vectors
+        molecule.cell, molecule.pbc = whole["lattice"].reshape(3, 3).T.ravel() * length, (True,) * 3
+    return molecule
+
+
+def _record(molecule: Record, arrays: list[_Array], rows: tuple[Any, ...]) -> Record:
+    record = molecule.copy()
+    for (_, name, kind, _), row in zip(arrays, rows, strict=True):
+        if kind == "positions":
+            record.positions = row
+        elif kind == "cell":
+            record.cell, record.pbc = row, row.reshape(3, 3).any(axis=1)
+        elif kind in ("fields", "text"):
+            record.state(name, row)
+        elif kind == "vector_fields":
             record.state_array(name, row)
-    if molecule.cell is not None:
-        record.cell, record.pbc = molecule.cell.ravel() * molecule.angstroms, (True,) * 3
-    if molecule.unread:
-        record.tags[NOT_READ] = f"{molecule.unread}, for lack of a row for each frame"
-    give_units(record, molecule.units)
+        else:
+            getattr(record, kind)[name] = row
     return record

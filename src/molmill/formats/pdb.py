@@ -22,13 +22,10 @@ from molmill.record import Record, RecordError
 _END = marker(r"END(?:MDL)?\b|MODEL\b")
 _HEADER = re.compile(r"\n(CRYST1|HEADER|COMPND|TITLE )(.*)")
 _ATOM = ("ATOM ", "HETATM")
+_ATOM_START = re.compile(r"\n(?:ATOM |HETATM)")
 _COLUMNS = {"occupancy": slice(54, 60), "bfactor": slice(60, 66)}
-# An atom's line that departs from the standard, by which it has five numbers in their columns and then an element.
-_IRREGULAR_ATOM = re.compile(
-    r"\n(?:ATOM  |HETATM)(?!.{24}(?:[ \d-]{4}\.\d{3}){3}(?:[ \d-]{3}\.\d\d){2}.{10}[ A-Z][A-Za-z](?:\d[-+]| *\n))"
-    r"|\nATOM \d",
-    re.ASCII,
-)
+_POINT_COLUMNS = [34, 42, 50, 57, 63]  # of the five numbers in a standard atom's line, counted from 0
+_ELEMENT_END = 77
 _MAX_DECIMAL_SERIAL = 99_999
 
 
@@ -39,13 +36,19 @@ def split(stream: IO[bytes], source: str, options: ReadOptions) -> Iterator[Fram
     for piece in pieces(stream, _END):
         # A piece after the first begins with the MODEL or END at which it was cut, where gemmi would stop.
         body = piece[piece.find("\n") :] if piece.startswith(("END", "MODEL")) else "\n" + piece
-        starts = [place for word in _ATOM if (place := body.find(f"\n{word}")) >= 0]
-        header |= dict(reversed(_HEADER.findall(body, 0, min(starts, default=len(body)))))
-        if starts:
+        start = _first_atom(body)
+        header |= dict(reversed(_HEADER.findall(body, 0, start)))
+        if start < len(body):
             record += 1
-            atoms = sum(body.count(f"\n{word}") for word in _ATOM)
+            atoms = sum(body.count(f"\n{word}", start) for word in _ATOM)
             stated = "".join(f"\n{key}{rest}" for key, rest in header.items())
-            yield Frame(source, record, "pdb", atoms, stated + body[min(starts) :])
+            yield Frame(source, record, "pdb", atoms, stated + body[start:])
+
+
+def _first_atom(text: str) -> int:
+    """Return the place of the line feed before the first atom's line, or else the text's length."""
+    match = _ATOM_START.search(text)
+    return match.start() if match else len(text)
 
 
 def parse(frame: Frame, record: Record, options: ReadOptions) -> None:
@@ -55,13 +58,13 @@ def parse(frame: Frame, record: Record, options: ReadOptions) -> None:
     """
     import gemmi
 
-    start = min(place for word in _ATOM if (place := frame.text.find(f"\n{word}")) >= 0)
+    start = _first_atom(frame.text)
     header = dict(_HEADER.findall(frame.text, 0, start))
     names = header.get("HEADER", "")[56:60], header.get("COMPND", "")[4:], header.get("TITLE ", "")[4:]
     record.name = next((name.strip() for name in names if name.strip() not in ("", "UNNAMED")), "")
     check_count(frame.atoms)
     cell = f"CRYST1{header['CRYST1']:64}" if "CRYST1" in header else ""
-    if not _IRREGULAR_ATOM.search(frame.text):
+    if _is_standard(frame.text):
         with library_errors("a PDB file"):
             sites = fill_record(record, gemmi.read_pdb_string(cell + frame.text[start:]))
         if len(record.numbers) == frame.atoms and record.numbers.all() and (np.diff(sites.serials) > 0).all():
@@ -69,6 +72,20 @@ def parse(frame: Frame, record: Record, options: ReadOptions) -> None:
             return
     lines = [line for line in frame.text.split("\n") if line.startswith(_ATOM)]
     _parse_irregular(lines, cell, record, options)
+
+
+def _is_standard(text: str) -> bool:
+    """Tell whether each atom's line has five numbers in their columns, then an element, and at most a charge."""
+    # This is done on the bytes at once, as a regular expression would take longer than gemmi's parsing.
+    characters = np.frombuffer(text.encode() + b" " * 80, np.uint8)
+    lines = np.lib.stride_tricks.sliding_window_view(characters, 80)[np.flatnonzero(characters == ord("\n")) + 1]
+    kinds = np.ascontiguousarray(lines[:, :4]).view("S4").ravel()
+    lines = lines[(kinds == b"ATOM") | (kinds == b"HETA")]
+    has_numbers = (lines[:, _POINT_COLUMNS] == ord(".")).all() and (lines[:, 30:66] <= ord("9")).all()
+    has_elements = (lines[:, _ELEMENT_END] >= ord("A")).all()
+    after = lines[:, _ELEMENT_END + 1 :]
+    is_uncharged_or_signed = (after[:, 0] <= ord(" ")) | (after[:, 1] == ord("+")) | (after[:, 1] == ord("-"))
+    return bool(has_numbers and has_elements and is_uncharged_or_signed.all() and text.isascii())
 
 
 def _parse_irregular(lines: list[str], cell: str, record: Record, options: ReadOptions) -> None:

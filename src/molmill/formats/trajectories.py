@@ -1,8 +1,9 @@
 """The binary trajectories xtc, trr and dcd, which MDAnalysis decodes. They hold no elements, so they need a topology.
 
-Only MDAnalysis's plain files are used for xtc and trr, because its readers leave an index beside the user's input.
+Only MDAnalysis's plain files are used, because its readers leave an index beside the user's input.
 """
 
+import math
 import warnings
 from collections.abc import Iterator
 from functools import partial
@@ -59,14 +60,14 @@ def _gromacs_frames(stream: IO[bytes], source: str, options: ReadOptions, kind: 
             yield Frame(source, index + 1, COORDINATES, file.n_atoms, "", decode=partial(_gromacs_record, file, index))
         # A frame that was cut within its header is not counted, but leaves bytes after the last whole one.
         try:
-            _gromacs_step(file, count - 1)
+            _step(file, count - 1)
         except RecordError:
             return
         if file._bytes_tell() < path.stat().st_size:
             raise RecordError(CUT_OFF)
 
 
-def _gromacs_step(file: Any, index: int) -> Any:
+def _step(file: Any, index: int) -> Any:
     try:
         if file.tell() != index:
             file.seek(index)
@@ -76,7 +77,7 @@ def _gromacs_step(file: Any, index: int) -> Any:
 
 
 def _gromacs_record(file: Any, index: int) -> Record:
-    step = _gromacs_step(file, index)
+    step = _step(file, index)
     if not getattr(step, "hasx", True):
         raise RecordError("it has no positions, only velocities or forces")
     cell = np.multiply(step.box, NANOMETRE, dtype=np.float64).ravel()
@@ -100,28 +101,33 @@ def _gromacs_record(file: Any, index: int) -> Record:
 def split_dcd(stream: IO[bytes], source: str, options: ReadOptions) -> Iterator[Frame]:
     """Yield a frame for each step of a dcd file, as CHARMM, NAMD, LAMMPS and OpenMM write it."""
     _require_topology(options)
-    opener = optional_library("MDAnalysis.coordinates.DCD").DCDReader
-    with on_disk(stream) as path, library_errors("a dcd file"):
-        with warnings.catch_warnings(action="ignore"):  # of changes to come in its own interface
-            reader = opener(str(path))
-        with reader:
-            for index in range(reader.n_frames):
-                yield Frame(
-                    source, index + 1, COORDINATES, reader.n_atoms, "", decode=partial(_dcd_record, reader, index)
-                )
-            # MDAnalysis counts the frames that are whole, and the header those that were written.
-            with path.open("rb") as file:
-                start = file.read(12)
-            order = "<" if start[0] else ">"
-            if start[4:8] == b"CORD" and np.frombuffer(start, f"{order}i4")[2] > reader.n_frames:
-                raise RecordError(CUT_OFF)
+    opener = optional_library("MDAnalysis.lib.formats.libdcd").DCDFile
+    with on_disk(stream) as path, library_errors("a dcd file"), opener(str(path)) as file:
+        header = file.header
+        for index in range(len(file)):
+            decode = partial(_dcd_record, file, index, header["is_periodic"])
+            yield Frame(source, index + 1, COORDINATES, header["natoms"], "", decode=decode)
+        # MDAnalysis counts the frames that are whole, and the header those that were written.
+        with path.open("rb") as raw:
+            start = raw.read(12)
+        byte_order = "<" if start[0] else ">"
+        if start[4:8] == b"CORD" and np.frombuffer(start, f"{byte_order}i4")[2] > len(file):
+            raise RecordError(CUT_OFF)
 
 
-def _dcd_record(reader: Any, index: int) -> Record:
-    with library_errors("a dcd file"):
-        step = reader.next() if index == reader.ts.frame + 1 else reader[index]
-    record = Record(positions=step.positions.astype(np.float64))
-    parameters = step.dimensions
-    if parameters is not None and min(lengths := parameters.tolist()) > 1:
-        record.cell, record.pbc = cell_vectors(lengths).ravel(), (True,) * 3
+def _dcd_record(file: Any, index: int, is_periodic: bool) -> Record:
+    step = _step(file, index)
+    record = Record(positions=step.xyz.astype(np.float64))
+    a, gamma, b, beta, alpha, c = stored = step.unitcell.tolist()
+    if not is_periodic or min(a, b, c) <= 1:
+        return record
+    # These six numbers have three meanings, by the program that wrote them.
+    angles = [alpha, beta, gamma]
+    if all(-1 <= angle <= 1 for angle in angles):  # cosines
+        cell = cell_vectors([a, b, c, *(math.degrees(math.acos(cosine)) for cosine in angles)])
+    elif all(0 < angle < 180 for angle in angles):  # degrees
+        cell = cell_vectors([a, b, c, *angles])
+    else:  # the lower half of CHARMM's symmetric matrix
+        cell = np.array(stored)[[0, 1, 3, 1, 2, 4, 3, 4, 5]]
+    record.cell, record.pbc = cell.ravel(), (True,) * 3
     return record
