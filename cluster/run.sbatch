@@ -37,7 +37,9 @@ do :; done
 if ((code == 128 + $(kill -l USR1))); then
     if ((${SLURM_RESTART_COUNT:-0} < ${MOLMILL_MAX_REQUEUES:-10})); then
         echo "molmill: near the time limit, so job $SLURM_JOB_ID goes back into the queue"
-        scontrol requeue "$SLURM_JOB_ID"
+        # One task of an array has the id of the whole array, so a task is named by its index.
+        task=${SLURM_ARRAY_JOB_ID:+${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID}
+        scontrol requeue "${task:-$SLURM_JOB_ID}"
     else
         echo "molmill: not done after ${SLURM_RESTART_COUNT:-0} requeues; submit it again, with more time, to resume" >&2
     fi

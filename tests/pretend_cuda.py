@@ -136,6 +136,7 @@ def pretend_gpus(count=1, architecture=(7, 5), free_bytes=1 << 34):
         init=lambda: None,
         device_count=lambda: count,
         set_device=lambda device: None,
+        device=contextlib.nullcontext,
         get_arch_list=lambda: ["sm_75", "sm_80", "sm_90", "compute_120"],
         get_device_properties=properties,
         get_device_capability=lambda device: architecture,

@@ -28,7 +28,7 @@ class LearningTask:
     """How one sort of target is learned and judged."""
 
     loss: Literal["absolute", "two-part"]  # two parts: whether a value is the usual one, and what it is if it is not
-    metrics: tuple[str, ...]  # the columns of metrics.csv, each a property of `training.metrics.Errors`
+    metrics: tuple[str, ...]  # keys of `training.metrics.METRICS`
     judged_by: str  # the metric on which a model has to beat the trivial baseline
 
 

@@ -114,6 +114,12 @@ def test_a_worker_serves_the_next_batch_too_unless_it_died_meanwhile():
     assert first == second != isolated("os:readlink", ["/proc/self"])[0]
 
 
+def test_a_crash_at_the_start_is_not_blamed_on_the_molecules(crashing, tmp_path):
+    (tmp_path / "unloadable.py").write_text("import os\nos.kill(os.getpid(), 4)")
+    with pytest.raises(RuntimeError, match="could not start"):
+        isolated("unloadable:run", [1])
+
+
 def test_a_kill_from_outside_is_not_blamed_on_the_molecule(crashing):
     with pytest.raises(RuntimeError, match="code -9"):
         isolated(crashing, [-1, 9])

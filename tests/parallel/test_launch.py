@@ -8,7 +8,7 @@ from molmill import MolmillError
 from molmill.parallel import machine
 from molmill.parallel.launchers import Launch
 from molmill.parallel.placement import _one_each
-from molmill.parallel.slurm import Node, spread
+from molmill.parallel.slurm import Node, Share, shares_of, spread
 from molmill.training.devices import Gpu
 
 
@@ -61,6 +61,21 @@ def test_ranks_are_spread_over_nodes_in_proportion_to_their_cores():
         [4, 12],
         [8, 24],
     ]
+
+
+ARRAY = """JobId=13 ArrayJobId=12 ArrayTaskId=0 JobName=molmill
+     Nodes=other CPU_IDs=0-1 Mem=100 GRES=
+
+JobId=12 ArrayJobId=12 ArrayTaskId=1 JobName=molmill
+   NumNodes=3 NumCPUs=18 NumTasks=3 CPUs/Task=1 ReqB:S:C:T=0:0:*:*
+     Nodes=n[1-2] CPU_IDs=0-3,8-11 Mem=2048 GRES=gpu:a100:2(IDX:0-1)
+     Nodes=n7 CPU_IDs=5,7 Mem=0 GRES=gpu:1(IDX:3),gpu:1g.5gb:2(IDX:4-5)
+   TresPerJob=gres/gpu:7
+"""
+
+
+def test_a_task_of_an_array_finds_its_own_share_and_not_its_siblings():
+    assert shares_of("12", ARRAY) == [Share("n[1-2]", 8, 2 << 30, 2), Share("n7", 2, 0, 3)]
 
 
 def test_no_two_ranks_get_one_gpu_however_it_is_numbered():

@@ -1,6 +1,7 @@
 """The GPU's code paths: on the pretend device everywhere, and on a real one too where there is one."""
 
 import contextlib
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -23,6 +24,7 @@ from molmill.models.graph.weights import initial_weights
 from molmill.training import devices, loop
 from molmill.training.examples import InMemory
 from molmill.training.loop import Session
+from molmill.training.replay import Recordings
 
 GPU = torch.device("cuda", 0)
 GRAPH_TARGETS = ["U0", "homo", "mu", "r2", "mulliken", "mostly_zero"]
@@ -75,6 +77,16 @@ def test_a_step_does_not_wait_for_the_device(kind, molecules, monkeypatch):
         fit(kind, molecules, Session(team=loop.Team(device=GPU), stop=lambda: bool(waits.append(device.waits))))
     assert len(waits) == STEPS and waits[-1] == waits[1] and device.operations > 100
     assert kind != "graph" or device.replays > STEPS
+
+
+def test_a_networks_recordings_go_as_soon_as_it_is_trained(gpu, molecules, monkeypatch):
+    """The garbage collector would destroy them during the next network's training, which crashes a real GPU."""
+    made, start = [], Recordings.__init__
+    monkeypatch.setattr(Recordings, "__init__", lambda own, device: made.append(weakref.ref(own)) or start(own, device))
+    with gpu():
+        for _ in range(2):
+            fit("graph", molecules, Session(team=Float32Team(device=GPU)))
+            assert made[-1]() is None
 
 
 def test_a_prediction_waits_once_however_large(molecules, monkeypatch):

@@ -17,6 +17,7 @@ from importlib import import_module
 from typing import Any, NamedTuple
 
 CPU_SECONDS = 1800  # for one molecule
+_READY = b"ready"
 _EXTERNAL_SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
@@ -77,9 +78,13 @@ class _Worker:
     """A process that calls one function on the items that it is sent."""
 
     def __init__(self, function: str) -> None:
-        command = [sys.executable, "-c", f"from {__name__} import serve; serve({function!r})"]
+        command = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve({function!r})"]
         self._log = tempfile.TemporaryFile()  # noqa: SIM115, `end` closes it
         self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._log)
+        assert self.process.stdout
+        if self.process.stdout.read(len(_READY)) != _READY:  # a crash before any molecule is no molecule's fault
+            code, log = self.end()
+            raise RuntimeError(f"the chemistry worker could not start, and ended with code {code}\n{log}")
 
     def compute(self, items: Sequence[Any], results: list[Any]) -> None:
         """Append the result of each item to `results`, until all are there or the process has died."""
@@ -132,6 +137,8 @@ def serve(function: str) -> None:
     os.dup2(2, 1)  # what a library prints must not land among the answers
     module, name = function.split(":")
     compute = getattr(import_module(module), name)
+    answers.write(_READY)
+    answers.flush()
     for item in _requested_items():
         signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
         try:

@@ -2,14 +2,14 @@
 
 import shutil
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from molmill.cli.previewing import study_decisions
 from molmill.decisions import Decision
-from molmill.display import counted, duration, error, fit_quality, share, size
+from molmill.display import counted, duration, error, size
 from molmill.inputs.survey import survey
 from molmill.planning.estimates import count_shards, disk_bytes, measure_input
 from molmill.planning.previous import outdated_results
@@ -21,7 +21,7 @@ from molmill.runtime.records import decisions_of, rejections_of
 from molmill.runtime.status import Status
 from molmill.storage.leases import is_held
 from molmill.study import Study
-from molmill.training.metrics import MetricRow
+from molmill.training.metrics import Metric, MetricRow, metrics_of
 
 DRY_RUN_ATOMS = 50_000  # that a dry run looks at for its decisions
 _WHOLE_WORDS: Any = {"break_long_words": False, "break_on_hyphens": False}
@@ -117,31 +117,31 @@ def show_results(plan: Plan, folder: Path) -> None:
                 print(f"Descriptors: {folder / 'descriptors' / job.name}")
         return
     models = {name: manifests[jobs.evaluate].read_facts(EvaluateFacts) for name, jobs in plan.models.items()}
+    metrics = metrics_of(target for facts in models.values() for target in facts.description.targets)
+    headlines = {name: metric for name, metric in metrics.items() if metric.is_headline}
     rows = [
-        _metric_cells(name, row)
+        _metric_cells(name, row, headlines)
         for name, facts in models.items()
         for row in facts.metrics
         if row.group == "all" or row.target in facts.description.names
     ]
-    print_table(list(rows[0]), [list(row.values()) for row in rows], right=[3, 4, 5, 7, 8, 9])
+    first_number = list(rows[0]).index("tested")
+    print_table(list(rows[0]), [list(row.values()) for row in rows], right=range(first_number, len(rows[0]) - 1))
     for facts in models.values():
         for verdict in facts.verdicts:
             print(f"\n{verdict}")
     print(f"\nModels: {folder / 'models'}\nReport: {folder / 'report.html'}")
 
 
-def _metric_cells(model: str, row: MetricRow) -> dict[str, str]:
+def _metric_cells(model: str, row: MetricRow, metrics: Mapping[str, Metric]) -> dict[str, str]:
     """A line of the closing table, by the columns' titles."""
     return {
         "model": model,
         "target": row.target,
         "group": row.group,
-        "tested": f"{row.errors.n:,}",
-        "MAE": error(row.errors.mae),
-        "RMSE": error(row.errors.rmse),
         "unit": row.unit,
-        "R²": fit_quality(row.errors.r2),
-        "in 90% interval": share(row.errors.coverage),
+        "tested": f"{row.errors.n:,}",
+        **{metric.title: metric.written(getattr(row.errors, name)) for name, metric in metrics.items()},
         "baseline MAE": error(row.errors.of_baseline.mae),
         "of": row.baseline,
     }

@@ -11,13 +11,15 @@ import shutil
 import subprocess
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from molmill.errors import MolmillError
 from molmill.parallel.machine import RANK_BYTES
 
 # The variables from which srun would take the shape of its step.
 _SHAPE = re.compile(
-    r"S(LURM|RUN)_(NTASKS.*|NPROCS|(CPUS|MEM|THREADS)_PER_.*|TRES_.*|GPUS.*|[CG]PU_BIND.*|HINT|DISTRIBUTION|OVERCOMMIT)"
+    r"S(LURM|RUN)_(NTASKS.*|NPROCS|NNODES|JOB_NUM_NODES|(CPUS|MEM|THREADS)_PER_.*|TRES_.*|GPUS.*|"
+    r"[CG]PU_BIND.*|HINT|DISTRIBUTION|OVERCOMMIT)"
 )
 
 
@@ -43,25 +45,47 @@ def in_slurm_job() -> bool:
 
 def allocated_nodes() -> list[Node]:
     """Ask Slurm for this job's share of each of its nodes."""
-    job = _ask("scontrol", "--details", "show", "job", os.environ["SLURM_JOB_ID"])
-    shares = re.findall(r"^\s+Nodes=(\S+) CPU_IDs=(\S+) Mem=(\d+)(.*)$", job, re.MULTILINE)
-    if not shares:
-        raise MolmillError(f"the Slurm job {os.environ['SLURM_JOB_ID']} in SLURM_JOB_ID has no nodes; has it ended?")
-
-    asked_for_gpus = re.search(r"^\s+TresPer\w+=\S*gpu", job, re.MULTILINE)
+    job = os.environ["SLURM_JOB_ID"]
     nodes = []
-    for names, cpu_ids, megabytes, resources in shares:
+    for share in shares_of(job, _ask("scontrol", "--details", "show", "job", job)):
+        listing = _ask("sinfo", "--all", "--noheader", "--Node", f"--nodes={share.nodes}", "--format=%N %Z")
+        threads_per_core = dict(line.split() for line in listing.splitlines())  # a line for each partition of a node
+        for name, threads in threads_per_core.items():
+            nodes.append(Node(name, max(1, share.hyperthreads // int(threads)), share.memory, share.gpus))
+    if not nodes:
+        raise MolmillError(f"Slurm lists no nodes for the job {job} in SLURM_JOB_ID; has it ended?")
+    return nodes
+
+
+class Share(NamedTuple):
+    """What a job has on each of some nodes."""
+
+    nodes: str  # in Slurm's notation, as n[1-2]
+    hyperthreads: int
+    memory: int
+    gpus: int
+
+
+def shares_of(job: str, description: str) -> list[Share]:
+    """Read a job's shares from what `scontrol --details show job` prints. The lines that matter are like these:
+
+    JobId=12 JobName=molmill
+         Nodes=n[1-2] CPU_IDs=0-3,8-11 Mem=32000 GRES=gpu:a100:2(IDX:0-1)
+       TresPerNode=gres:gpu:2
+    """
+    # One task of an array has the array's own id, and for that id all the tasks are described.
+    records = re.split(r"(?m)^(?=JobId=)", description)
+    record = next((record for record in records if record.startswith(f"JobId={job} ")), "")
+    asked_for_gpus = re.search(r"(?m)^\s+TresPer\w+=\S*gpu", record)
+
+    shares = []
+    lines = re.findall(r"(?m)^\s+Nodes=(\S+) CPU_IDs=(\S+) Mem=(\d+)(.*)$", record)
+    for nodes, cpu_ids, megabytes, resources in lines:
         ranges = [[int(end) for end in part.split("-")] for part in cpu_ids.split(",")]
         hyperthreads = sum(ends[-1] - ends[0] + 1 for ends in ranges)
         gpus = sum(int(count) for count in re.findall(r"\bgpu(?::[^:(,]+)?:(\d+)\(", resources))
-        # A node is listed once for each of its partitions.
-        listing = _ask("sinfo", "--all", "--noheader", "--Node", f"--nodes={names}", "--format=%N %Z")
-        threads_per_core = dict(line.split() for line in listing.splitlines())
-        for name, threads in threads_per_core.items():
-            nodes.append(
-                Node(name, max(1, hyperthreads // int(threads)), int(megabytes) << 20, gpus if asked_for_gpus else 0)
-            )
-    return nodes
+        shares.append(Share(nodes, hyperthreads, int(megabytes) << 20, gpus if asked_for_gpus else 0))
+    return shares
 
 
 def spread(ranks: int, nodes: list[Node]) -> dict[Node, int]:
@@ -74,14 +98,18 @@ def spread(ranks: int, nodes: list[Node]) -> dict[Node, int]:
 
 def srun_command(counts: Mapping[Node, int]) -> list[str]:
     """Return the words that start so many ranks on each node. They share all that the job has there."""
-    hosts = [node.name for node, count in counts.items() for _ in range(count)]
+    if len(set(counts.values())) == 1:
+        hosts = [node.name for node in counts]
+        layout = [f"--nodes={len(counts)}", f"--ntasks-per-node={max(counts.values())}"]
+    else:
+        hosts = [node.name for node, count in counts.items() for _ in range(count)]
+        layout = ["--distribution=arbitrary"]  # a task for each host of the list
     gpus = min(node.gpus for node in counts)
     return [
         "srun",
         f"--mpi={os.environ.get('MOLMILL_SRUN_MPI', 'pmi2')}",
-        f"--ntasks={len(hosts)}",
-        f"--nodes={len(counts)}",
-        "--distribution=arbitrary",
+        f"--ntasks={sum(counts.values())}",
+        *layout,
         f"--nodelist={','.join(hosts)}",
         *(["--overcommit"] if any(count > node.cores for node, count in counts.items()) else []),
         *([f"--gres=gpu:{gpus}"] if gpus else []),  # or the step would inherit a job's GPUs for each task
@@ -99,7 +127,8 @@ def without_job_shape(environment: Mapping[str, str]) -> dict[str, str]:
 
 
 def _ask(*command: str) -> str:
-    answer = subprocess.run(command, capture_output=True, text=True, check=False)
+    unfiltered = {name: value for name, value in os.environ.items() if not name.startswith("SINFO_")}
+    answer = subprocess.run(command, env=unfiltered, capture_output=True, text=True, check=False)
     if answer.returncode != 0:
         raise MolmillError(f"{command[0]} could not describe the job in SLURM_JOB_ID: {answer.stderr.strip()}")
     return answer.stdout

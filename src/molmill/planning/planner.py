@@ -55,7 +55,9 @@ def make_plan(study: Study, folder: Path, only: Sequence[str] = (), verify: bool
         unfinished = Plan(planner.jobs).pending(folder)
         chosen = [name for name, jobs in models.items() if name in chosen or jobs.evaluate not in unfinished]
 
-    needed = planner.with_ancestors([*descriptors, *(models[name].evaluate for name in chosen)])
+    # A plan holds only these goals and the jobs that they need.
+    goals = [*descriptors, *(models[name].evaluate for name in chosen)]
+    needed = planner.with_ancestors(goals)
     if chosen:
         needed.append(planner.report(needed))
     return Plan(
@@ -198,7 +200,9 @@ class _Planner:
         data = self.study.data
         named = data.model_copy(update=data.paths(lambda path: Path(path).name))
         settings = ReportSettings(self.study.model_copy(update={"data": named}))
-        return self.add("report", "page", settings, {"structures" if job == self.ingest else job: job for job in jobs})
+        # A job's role in the report is its stage, with which its id begins. The input has the same role as everywhere.
+        needs = {"structures" if job == self.ingest else job: job for job in jobs}
+        return self.add("report", "page", settings, needs)
 
     def _request_of_model(self, descriptor: str, model: ModelSettings) -> DescriptorRequest:
         """What one model takes of a descriptor, which may be less than its job computes."""

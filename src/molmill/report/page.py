@@ -4,6 +4,7 @@ import platform
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib import metadata
+from typing import NamedTuple
 
 import jinja2
 import numpy as np
@@ -18,6 +19,7 @@ from molmill.report.model_section import ModelSection
 from molmill.runtime.facts import IngestFacts, ScreenFacts
 from molmill.runtime.jobs import Usage
 from molmill.study import Study
+from molmill.training.metrics import Metric, metrics_of
 
 PACKAGES = ("molmill", "numpy", "numba", "torch", "rdkit", "openbabel", "ase", "pyarrow", "h5py", "mpi4py", "snakemake")
 MAX_REJECTED = 50  # rows on the page
@@ -34,6 +36,22 @@ class ScreenSection:
     def picture(self) -> figures.Picture:
         """Draw the importance by rank."""
         return figures.importance(self.facts.importance, self.facts.importance_of_z, self.kept)
+
+
+class MetricColumn(NamedTuple):
+    """A column of a table of errors."""
+
+    name: str
+    metric: Metric
+    is_published: bool  # for some row, so that the published values get a column beside it
+
+
+def metric_columns(models: Sequence[ModelSection], whole: bool) -> list[MetricColumn]:
+    """Choose the columns for these models: all their metrics, or the headlines and those with published values."""
+    published = {name for model in models for name in model.published_metrics}
+    metrics = metrics_of(target for model in models for target in model.facts.description.targets)
+    columns = [MetricColumn(name, metric, name in published) for name, metric in metrics.items()]
+    return [column for column in columns if whole or column.metric.is_headline or column.is_published]
 
 
 def render(
@@ -80,7 +98,7 @@ def _template() -> jinja2.Template:
         "plain": lambda value: np.format_float_positional(value, trim="-"),
         "symbol": lambda number: SYMBOLS[int(number)],
     }
-    return environment.get_template("page.html")
+    return environment.get_template("page.html", globals={"metric_columns": metric_columns})
 
 
 def _version(package: str) -> str:

@@ -4,7 +4,7 @@ Paths are relative to the results folder, so that the folder can be moved.
 """
 
 import json
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field, is_dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -67,6 +67,8 @@ class Receipt:
     @classmethod
     def of(cls, file: Path, path: str, key: str, seconds: float, facts: object) -> "Receipt":
         """Describe `file`, which is about to be renamed to `path`. `facts` is a dataclass, or None."""
+        if facts is not None and not is_dataclass(facts):
+            raise TypeError(f"the work for {path} must return a dataclass of facts or None, not {facts!r}")
         status = file.stat()
         stored = as_json(facts) or {}
         return cls(path, key, status.st_size, status.st_mtime_ns, checksum(file), seconds, stored)

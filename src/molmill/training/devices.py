@@ -88,7 +88,8 @@ def upload(value: T, device: torch.device) -> T:
     """Copy a tensor, or the tensors in a dataclass, tuple or dict, to a device. The host goes on meanwhile."""
     if device.type == "cpu":
         return value
-    return map_tensors(lambda tensor: pinned(tensor).to(device, non_blocking=True), value)
+    with torch.cuda.device(device):  # or pinning would open a context on GPU 0, which may be another rank's
+        return map_tensors(lambda tensor: pinned(tensor).to(device, non_blocking=True), value)
 
 
 def pinned(tensor: Tensor) -> Tensor:

@@ -1,16 +1,41 @@
 """The metrics. Each is computed from sums, which can be added up over shards in any grouping.
 
-To add a metric, give `Errors` a property for it, with any sum that it needs, and list its name in
-`targets.LEARNING_TASKS`. It then has a column in metrics.csv.
+docs/extending.md says how to add one.
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from molmill import display
 from molmill.targets import Target
+
+
+class Metric(NamedTuple):
+    """How the report and the terminal show a metric."""
+
+    title: str
+    written: Callable[[Any], str]
+    is_headline: bool = True  # otherwise it is only in each model's full table
+
+
+# By the name of the property of `Errors` that computes each.
+METRICS = {
+    "mae": Metric("MAE", display.error),
+    "rmse": Metric("RMSE", display.error),
+    "mse": Metric("MSE", display.error, is_headline=False),
+    "r2": Metric("R²", display.fit_quality),
+    "coverage": Metric("in 90% interval", display.share),
+    "half_width": Metric("half-width", display.error, is_headline=False),
+}
+
+
+def metrics_of(targets: Iterable[Target]) -> dict[str, Metric]:
+    """Return the metrics that any of these targets is judged on, by name."""
+    return {name: METRICS[name] for target in targets for name in target.learning.metrics}
 
 
 @dataclass(frozen=True)
@@ -113,7 +138,7 @@ class MetricRow:
 
 def metrics_table(rows: Iterable[MetricRow], targets: Sequence[Target]) -> tuple[list[str], list[list[object]]]:
     """Return the header and the lines of a table that has a column for each metric of these targets."""
-    metrics = list(dict.fromkeys(name for target in targets for name in target.learning.metrics))
+    metrics = metrics_of(targets)
     header = ["target", "unit", "group", "n", *metrics, "baseline", "baseline_mae", "baseline_rmse"]
     lines: list[list[object]] = []
     for row in rows:

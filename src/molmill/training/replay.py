@@ -4,8 +4,9 @@ A training step is about a thousand small kernels. Python takes several times lo
 GPU takes to run them, and a replay launches them all at once.
 """
 
+import gc
 from collections.abc import Callable
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -13,6 +14,7 @@ from torch import Tensor
 from molmill.training.devices import map_tensors, pinned, upload
 
 R = TypeVar("R")
+_Key = tuple[str, tuple[torch.Size, ...]]  # a function's name, and the shapes of its tensors
 
 SIZES_PER_DOUBLING = 4  # that `padded_size` rounds to. More waste less work, and need more recordings.
 
@@ -29,42 +31,46 @@ class _Recording(NamedTuple):
     result: Any  # and the memory that they write
 
 
-class Replayed(Generic[R]):
-    """A function of tensors that runs on a GPU, from a recording whenever it has met the same shapes before.
+class Recordings:
+    """Runs functions of tensors on a GPU, each from a recording whenever it has met the same shapes before.
 
-    Only the GPU's work is replayed. So all that varies between calls must be in the tensors that the function is given,
-    and it may not read a value back. A result is overwritten by the next call.
+    Only the GPU's work is replayed. So all that varies between calls must be in the tensors that a function is given,
+    and it may not read a value back. A result is overwritten by a later call.
+
+    Its owner must be in no reference cycle, so that all the recordings go as soon as it does. Destroying one frees the
+    scratch memory of cuBLAS, which any other recording of the process would go on using.
     """
 
-    def __init__(self, function: Callable[..., R], device: torch.device) -> None:
-        self._function, self._device = function, device
-        self._met: set[tuple[torch.Size, ...]] = set()
-        self._recordings: dict[tuple[torch.Size, ...], _Recording] = {}
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._met: set[_Key] = set()
+        self._recordings: dict[_Key, _Recording] = {}
         self._memory = torch.cuda.graph_pool_handle()  # which the recordings share, as only one runs at a time
 
-    def __call__(self, *arguments: Any) -> R:
-        """Take tensors on the host or on the GPU, which may lie in dataclasses, tuples and dicts."""
+    def run(self, function: Callable[..., R], *arguments: Any) -> R:
+        """Call a function on tensors from the host or the GPU, which may lie in dataclasses, tuples and dicts."""
         tensors = _tensors_in(arguments)
-        shapes = tuple(tensor.shape for tensor in tensors)
-        if shapes not in self._met:
+        key = function.__qualname__, tuple(tensor.shape for tensor in tensors)
+        if key not in self._met:
             # CUDA's libraries set themselves up for new shapes, and they cannot do that during a recording.
-            self._met.add(shapes)
-            return self._function(*upload(arguments, self._device))
+            self._met.add(key)
+            return function(*upload(arguments, self._device))
 
-        if shapes not in self._recordings:
-            self._recordings[shapes] = self._record(arguments)
-        recording = self._recordings[shapes]
+        if key not in self._recordings:
+            self._recordings[key] = self._record(function, arguments)
+        recording = self._recordings[key]
         for place, tensor in zip(recording.inputs, tensors, strict=True):
             place.copy_(pinned(tensor), non_blocking=True)
         recording.graph.replay()
         return recording.result
 
-    def _record(self, arguments: tuple[Any, ...]) -> _Recording:
+    def _record(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> _Recording:
         inputs = map_tensors(torch.clone, upload(arguments, self._device))
         graph = torch.cuda.CUDAGraph()
+        gc.collect()  # what is left of earlier calls belongs to another stream, and would spoil the recording
         # Other threads, such as NCCL's watchdog, may go on calling CUDA meanwhile.
         with torch.cuda.graph(graph, pool=self._memory, capture_error_mode="thread_local"):
-            result = self._function(*inputs)
+            result = function(*inputs)
         return _Recording(graph, _tensors_in(inputs), result)
 
 

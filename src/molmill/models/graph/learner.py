@@ -4,7 +4,7 @@ The host prepares a batch, and the device turns it into gradients and then updat
 waits for either, so it prepares the next batch meanwhile.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,7 +22,7 @@ from molmill.targets import Target
 from molmill.training.batches import Batches
 from molmill.training.devices import upload
 from molmill.training.optimisers import adamw, muon
-from molmill.training.replay import Replayed, padded_size
+from molmill.training.replay import Recordings, padded_size
 from molmill.training.team import Team
 
 Gradients = dict[str, Tensor]  # of the loss, by each weight
@@ -56,10 +56,7 @@ class Learner:
         self.scales = torch.tensor(self.baselines.scales, dtype=torch.float32, device=device)
         self.recent_errors = torch.ones_like(self.scales)  # each target's scaled error, as a moving average
 
-        self._replayed_gradients = Replayed(self._own_gradients, device) if device.type == "cuda" else None
-        # A team's ranks exchange their parts of the update, which a recording cannot hold.
-        can_replay_update = device.type == "cuda" and self.team.size == 1
-        self._apply: Callable[..., None] = Replayed(self._update, device) if can_replay_update else self._update
+        self._recordings = Recordings(device) if device.type == "cuda" else None
 
     def step(self, step: int) -> tuple[Tensor, float]:
         """Learn from the batch of a 0-based step. Return its mean scaled error, and the learning rate."""
@@ -68,7 +65,11 @@ class Learner:
 
         done = (step + 0.5) / self.steps
         rate = RATE * min(done / WARM_UP, (1 - done) / (1 - WARM_UP))
-        self._apply(gradients, *upload(torch.tensor([step, rate]), self.team.device))
+        step_tensor, rate_tensor = upload(torch.tensor([step, rate]), self.team.device)
+        if self._recordings and self.team.size == 1:  # a team exchanges parts of the update, which no recording can
+            self._recordings.run(self._update, gradients, step_tensor, rate_tensor)
+        else:
+            self._update(gradients, step_tensor, rate_tensor)
         return errors.mean(), rate
 
     def gradients(self, step: int) -> tuple[Tensor, Gradients]:
@@ -81,10 +82,10 @@ class Learner:
         graph = Graph.of(own, self.cutoff, self.strength)
         pairs = len(graph.pairs.others)
 
-        if self._replayed_gradients and pairs <= MOST_REPLAYED_PAIRS:
+        if self._recordings and pairs <= MOST_REPLAYED_PAIRS:
             graph = graph.padded(padded_size(len(batch) + 1), padded_size(len(own.numbers) + 1), padded_size(pairs))
             labels = Labels.of(own, batch, graph, self.targets, self.baselines)
-            errors, gradients = self._replayed_gradients(graph, labels)
+            errors, gradients = self._recordings.run(self._own_gradients, graph, labels)
         else:
             labels = Labels.of(own, batch, graph, self.targets, self.baselines)
             errors, gradients = self._own_gradients(*upload((graph, labels), self.team.device))

@@ -54,22 +54,22 @@ class Readout:
         shares = (logits.clamp(-30, 30) * _are_weighted(tuple(readouts), terms.device)).exp()
         shares = shares / graph.for_atoms(graph.total(shares))
 
-        # These four are computed for all the outputs at once, and each output takes its column of one.
+        # These are computed for all the outputs at once, and each output takes its column of one.
         sums = graph.total(terms)
+        neutral = terms - shares * graph.for_atoms(sums)  # adds up to zero, as a charge's baseline has the total
         columns = {
             "extensive": (TERM_SCALE * sums).unbind(1),
             "intensive": graph.total(shares * terms).unbind(1),
+            "atom": terms.unbind(1),
+            "charge": neutral.unbind(1),
         }
-        if not columns.keys() >= set(readouts):
-            neutral = terms - shares * graph.for_atoms(sums)  # adds up to zero, as a charge's baseline has the total
-            columns |= {"atom": terms.unbind(1), "charge": neutral.unbind(1)}
 
         values = []
         for index, readout in enumerate(readouts):
             if readout == "dipole":
                 charges = TERM_SCALE * neutral[:, index] + shares[:, index] * graph.for_atoms(graph.charges)
-                moment = graph.total(charges[:, None] * graph.places + TERM_SCALE * vectors @ self.dipoles[:, index])
-                values.append(DEBYE_PER_E_ANGSTROM / scales[index] * (moment.square().sum(1) + 1e-12).sqrt())
+                dipoles = TERM_SCALE * vectors @ self.dipoles[:, index]
+                values.append(DEBYE_PER_E_ANGSTROM / scales[index] * _dipole_lengths(graph, charges, dipoles))
             elif readout == "extent":
                 squared_radii = graph.places.square().sum(1)
                 values.append(TERM_SCALE * graph.total(terms[:, index] * squared_radii + logits[:, index]))
@@ -78,6 +78,12 @@ class Readout:
 
         errors = by_readout(readouts, of_structures=graph.total(shares.detach() * atom_errors), of_atoms=atom_errors)
         return Outputs(values, errors, features, shares)
+
+
+def _dipole_lengths(graph: Graph, charges: Tensor, dipoles: Tensor) -> Tensor:
+    """Return each structure's dipole in e Å, from its atoms' (atoms,) charges and their own (atoms, 3) dipoles."""
+    moments = graph.total(charges[:, None] * graph.places + dipoles)
+    return (moments.square().sum(1) + 1e-12).sqrt()
 
 
 @cache
