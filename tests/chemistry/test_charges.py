@@ -161,6 +161,12 @@ def test_a_mesoionic_ring_is_no_pair_of_ions(tmp_path):
     assert 1 < dipoles(sydnone, gasteiger_charges(sydnone)[0])[0] < 8
 
 
+def test_opposite_charges_on_a_cross_conjugated_ring_cancel_too(tmp_path):
+    """B3LYP gives this molecule of QM9 4.9 D, and whole charges on its oxygen and nitrogen would give 12."""
+    ring = molmill.read(saved(tmp_path, "a.sdf", sdf_text(relaxed("[O-]C1=COC=CC1=[NH2+]"))))
+    assert 1 < dipoles(ring, gasteiger_charges(ring)[0])[0] < 6
+
+
 def test_the_long_bond_of_an_oxadiazole_is_not_taken_for_an_open_zwitterion():
     ring = Structures.from_ase(Atoms("ONNCCHH", OXADIAZOLE))
     [(bonds, formal_charges)] = lewis_structures(dict(enumerate(ring.records()))).values()

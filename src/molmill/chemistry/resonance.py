@@ -26,7 +26,7 @@ def starting_charges(lewis: Molecule) -> list[float]:
 
     sites = {atom: _sites(lewis, orders, atom) for atom, charge in enumerate(formal) if charge}
     for anion in [atom for atom in sites if formal[atom] < 0]:
-        touched = _touched_by_delocalised_anion(orders, anion)
+        touched = _touched_by_conjugation(orders, anion, sites[anion])
         for cation in sites:
             if formal[cation] > 0 and touched & sites[cation]:
                 _cancel(formal, anion, cation)
@@ -58,13 +58,19 @@ def _sites(lewis: Molecule, orders: Orders, atom: int) -> set[int]:
     return {atom} | {end for end in alike if is_anion or max(orders[end].values()) == 1}
 
 
-def _touched_by_delocalised_anion(orders: Orders, anion: int) -> set[int]:
-    """The atoms that an anion's charge spreads over, and their partners.
+def _touched_by_conjugation(orders: Orders, anion: int, sites: set[int]) -> set[int]:
+    """The atoms of an anion's conjugated system, and their partners. `sites` are the atoms that share its charge.
 
-    There are none for a charge that only moves between end atoms, as in a carboxylate.
+    There are none for a charge that stays among the end atoms of one centre, as in a carboxylate.
     """
-    paths = [path for path in _alternating_paths(orders, [anion], (1, 2)) if len(orders[path[-1]]) > 1]
-    conjugated = {atom for path in paths for atom in path}
+    centres = {partner for site in sites for partner in orders[site]}
+    if len(sites) > 1 and len(centres) == 1:
+        return set()
+    conjugated, reached = set(), {anion}
+    while reached:
+        conjugated |= reached
+        partners = {partner for atom in reached for partner in orders[atom]}
+        reached = {atom for atom in partners - conjugated if max(orders[atom].values()) > 1}
     return conjugated | {partner for atom in conjugated for partner in orders[atom]}
 
 

@@ -3,6 +3,7 @@
 import base64
 import io
 import math
+import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -70,6 +71,11 @@ def _with_unit(name: str, unit: str) -> str:
     return f"{name} ({unit})" if unit else name
 
 
+def _wrapped(title: str) -> str:
+    """A target's name may be a spreadsheet's whole column header, which is wider than a panel."""
+    return textwrap.fill(title, width=26, max_lines=3, placeholder="…")
+
+
 def _plain_log(axis: Any) -> None:
     axis.set_major_formatter(lambda value, _: f"{value:g}")
     axis.set_minor_formatter(NullFormatter())
@@ -85,7 +91,9 @@ def parity(panels: Sequence[Panel]) -> Picture:
         counts = np.ma.masked_equal(density.counts.T, 0)
         scale = LogNorm(1, max(10, density.counts.max()))
         axis.imshow(counts, origin="lower", extent=span * 2, norm=scale, aspect="auto", interpolation="nearest")
-        axis.set(title=title, xlabel=_with_unit("reference", row.unit), ylabel=_with_unit("predicted", row.unit))
+        axis.set(
+            title=_wrapped(title), xlabel=_with_unit("reference", row.unit), ylabel=_with_unit("predicted", row.unit)
+        )
         axis.text(
             0.04,
             0.96,
@@ -130,7 +138,12 @@ def learning_curves(points: Sequence[CurvePoint], references: Mapping[str, float
         axis.errorbar(sizes, [np.mean(v) for v in errors], spreads, color=ACCENT, marker="o", markersize=3, capsize=2)
         if target in references:
             axis.axhline(references[target], color=GREY, linewidth=0.8, linestyle="--")
-        axis.set(title=target, xlabel="training structures", ylabel=_with_unit("MAE", own[0].row.unit), xscale="log")
+        axis.set(
+            title=_wrapped(target),
+            xlabel="training structures",
+            ylabel=_with_unit("MAE", own[0].row.unit),
+            xscale="log",
+        )
         axis.set(xticks=sizes, ylim=(0, None))
         _plain_log(axis.xaxis)
     return _picture(figure)
@@ -167,5 +180,5 @@ def layers(components: Sequence[np.ndarray], names: Sequence[str], values: np.nd
         low, high = np.nanpercentile(values[:, target], [2, 98])
         axis.scatter(*components[layer].T, c=values[:, target], s=3, linewidths=0, vmin=low, vmax=high)
         title = f"{f'layer {layer}' if layer else 'input'}, by {names[target]}"
-        axis.set(title=title, xticks=[], yticks=[], xlabel="component 1", ylabel="component 2")
+        axis.set(title=_wrapped(title), xticks=[], yticks=[], xlabel="component 1", ylabel="component 2")
     return _picture(figure)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from molmill.chemistry.geometries import geometry_in_words
+from molmill.chemistry.geometries import BUILT, INPUT, geometry_in_words
 from molmill.models.kinds import KINDS
 from molmill.models.settings import ModelSettings
 from molmill.report import figures
@@ -46,7 +46,9 @@ class ModelSection:
         """What the model is, and which geometries it was trained and tested on."""
         settings = self.settings
         what = KINDS[settings.kind].describe(settings, self.facts.description)
-        sentence = f"{what}, trained on {' and '.join(map(geometry_in_words, settings.trained_on))}"
+        of_input = BUILT if self.facts.description.from_smiles else INPUT
+        trained_on = [of_input if name == INPUT else name for name in settings.trained_on]
+        sentence = f"{what}, trained on {' and '.join(map(geometry_in_words, trained_on))}"
         if settings.trained_on != [settings.tested_on]:
             sentence += f" and tested on {geometry_in_words(settings.tested_on)}"
         return f"{sentence}."
