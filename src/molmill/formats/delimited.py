@@ -31,7 +31,7 @@ def decode(stream: IO[bytes], options: ReadOptions) -> tuple[str, str]:
     # No threshold is set on how like a language the text is, as SMILES are not.
     matches = from_bytes(content, cp_isolation=encodings, threshold=float("inf"), preemptive_behaviour=False)
     match = min(matches, key=lambda match: match.encoding == ENCODINGS[-1], default=None)
-    if match is None or "\0" in str(match)[:1000]:
+    if match is None or "\0" in str(match)[:16]:
         raise RecordError(f"it is not text in {' or '.join(encodings)}; name its encoding in data.encoding")
     return str(match).removeprefix("\ufeff"), match.encoding
 

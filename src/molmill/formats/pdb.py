@@ -21,8 +21,8 @@ from molmill.record import Record, RecordError
 
 _END = marker(r"END(?:MDL)?\b|MODEL\b")
 _HEADER = re.compile(r"\n(CRYST1|HEADER|COMPND|TITLE )(.*)")
-_ATOM = ("ATOM ", "HETATM")
-_ATOM_START = re.compile(r"\n(?:ATOM |HETATM)")
+_ATOM = ("ATOM", "HETATM")
+_ATOM_START = re.compile(r"\n(?:ATOM|HETATM)")
 _COLUMNS = {"occupancy": slice(54, 60), "bfactor": slice(60, 66)}
 _POINT_COLUMNS = [34, 42, 50, 57, 63]  # of the five numbers in a standard atom's line, counted from 0
 _ELEMENT_END = 77
@@ -92,7 +92,7 @@ def _parse_irregular(lines: list[str], cell: str, record: Record, options: ReadO
     """Fill the record from atoms' lines that may lack elements, hold other text in their place, or repeat numbers."""
     import gemmi
 
-    if short := next((place for place, line in enumerate(lines, 1) if len(line) < 54 or not line.isascii()), None):
+    if short := next((place for place, line in enumerate(lines, 1) if len(line) < 54), None):
         raise RecordError(f"truncated: atom {short} has no coordinates in columns 31 to 54")
     fixed_columns(lines, 30, 8, 3)  # gemmi would read a word there as 0
     text = "\n".join([cell, *(_regular_line(line, serial) for serial, line in enumerate(lines, 1)), ""])
@@ -124,7 +124,7 @@ def _regular_line(line: str, serial: int) -> str:
     beyond = serial - _MAX_DECIMAL_SERIAL - 1
     number = f"{serial:5}" if beyond < 0 else np.base_repr(10 * 36**4 + beyond, 36)
     charge = line[78:80] if line[78:79].isdigit() and line[79:80] in ("+", "-") else ""
-    return f"HETATM{number}{line[11:54]:67}{charge}"
+    return f"HETATM{number}{line[11:54]:67}{charge}".encode("ascii", "replace").decode()
 
 
 def _by_alignment(lines: list[str]) -> Convention | None:

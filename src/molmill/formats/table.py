@@ -146,5 +146,7 @@ def format_by_content(start: bytes, name: str) -> Format | None:
 
     A .txt file without one is taken for a table, as Excel gives its tab-separated text that name.
     """
+    # A file in UTF-16 is recognised too, so that its reader can name the encoding as the cause.
+    start = start.replace(b"\0", b"").replace(b"\r", b"\n") if b"\n" not in start or b"\0" in start else start
     signed = (entry for entry in FORMATS.values() if entry.signature and re.search(entry.signature, start))
     return next(signed, FORMATS["csv"] if suffixes(name)[0] == ".txt" else None)
