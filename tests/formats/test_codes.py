@@ -60,6 +60,19 @@ def test_a_step_whose_electrons_did_not_converge_is_never_read(tmp_path, name):
         assert list(structures.ids) == ([0] if is_vasp or accept else [])
 
 
+@pytest.mark.parametrize("name", OUTPUTS)
+def test_wherever_an_output_is_cut_the_steps_that_are_accepted_are_right(tmp_path, name):
+    text, counts = OUTPUTS[name](), set()
+    for length in range(len(text) // 2, len(text), 29):
+        s, _ = parsed(tmp_path, name, text[:length], accept=["unfinished"])
+        counts.add(len(s))
+        for step, record in zip(s.ids, s.records(), strict=True):
+            assert record.fields["energy"] == pytest.approx(made.ENERGIES[step], abs=1e-5)
+            forces = record.atom_vector_fields.get("forces", made.FORCES[step])
+            np.testing.assert_allclose(forces, made.FORCES[step], atol=1e-6)
+    assert counts >= {1, 2}
+
+
 def test_gaussians_forces_are_not_given_to_a_turned_geometry(tmp_path):
     text = re.sub(r" +Input orientation:\n(?:.*\n){7}", "", made.gaussian())
     s = molmill.read(saved(tmp_path, "g.log", text))

@@ -25,7 +25,10 @@ def inspect_input(source: Path, options: ReadOptions, as_json: bool) -> None:
     if found.structures:
         fields = [name for name in found.properties if name not in found.vectors]
         decisions = [*reading_decisions(found, options, fields), grouping_decision(found)]
-        decisions += label_decisions(found, learnable_fields(found), "NAME", pooling={})
+        try:
+            decisions += label_decisions(found, learnable_fields(found), "NAME", pooling={})
+        except MolmillError as error:  # the input is still worth showing, as no one has asked for these targets yet
+            found.notes.append(f"A study of all these properties would stop: {error}")
         if as_json:
             print(json.dumps(_as_json(found) | {"decisions": [row._asdict() for row in decisions]}, indent=2))
         else:

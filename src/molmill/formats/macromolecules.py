@@ -6,7 +6,7 @@ import numpy as np
 
 from molmill.formats.atom_types import keep_atoms
 from molmill.formats.cells import set_molecular_cell
-from molmill.formats.records import NOT_READ
+from molmill.formats.records import note_unread
 from molmill.record import Record
 
 
@@ -44,8 +44,7 @@ def first_locations(sites: Any) -> np.ndarray:
 def keep_sites(record: Record, places: np.ndarray) -> None:
     """Keep the sites at these 0-based places, and note the others as alternate locations. Sets the total charge."""
     if len(places) < len(record.numbers):
-        note = "alternate locations, but for each residue's first"
-        record.tags[NOT_READ] = "; ".join(filter(None, (record.tags.get(NOT_READ), note)))
+        note_unread(record, "alternate locations, but for each residue's first")
     if not np.array_equal(places, np.arange(len(record.numbers))):
         keep_atoms(record, places)
     assert record.formal_charges is not None

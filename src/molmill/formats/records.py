@@ -59,6 +59,11 @@ def check_count(atoms: int) -> None:
         raise RecordError(f"it declares {atoms:,} atoms; a structure has from 1 to {MAX_ATOMS:,}")
 
 
+def note_unread(record: Record, what: str) -> None:
+    """Add to the tag that says what a record's file has and the record does not."""
+    record.tags[NOT_READ] = "; ".join(filter(None, (record.tags.get(NOT_READ), what)))
+
+
 @contextmanager
 def library_errors(what: str) -> Iterator[None]:
     """Turn whatever a library raises on a damaged file into a `RecordError`. `what` is the format, as in "a CIF"."""

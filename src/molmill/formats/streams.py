@@ -16,9 +16,10 @@ import tarfile
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
@@ -72,21 +73,23 @@ class _Metered(io.RawIOBase):
         return len(content)
 
 
-class _Rejoined(io.RawIOBase):
-    """A stream that cannot seek, with the bytes that were already read from it put back in front."""
+class _Joined(io.RawIOBase):
+    """A stream of the bytes that an iterator gives in parts."""
 
-    def __init__(self, start: bytes, rest: IO[bytes]) -> None:
-        self.start, self.rest = io.BytesIO(start), rest
+    def __init__(self, parts: Iterable[bytes]) -> None:
+        self.parts, self.part = iter(parts), io.BytesIO()
 
     def readable(self) -> bool:
         """Tell `io.BufferedReader` that it may wrap this stream."""
         return True
 
     def readinto(self, buffer: Any) -> int:
-        """Fill the buffer from the start while that lasts, and then from the rest."""
-        content = self.start.read(len(buffer)) or self.rest.read(len(buffer))
-        buffer[: len(content)] = content
-        return len(content)
+        """Fill the buffer from the current part, or from the next if that is used up."""
+        count = self.part.readinto(buffer)
+        if not count:
+            self.part = io.BytesIO(next(self.parts, b""))
+            count = self.part.readinto(buffer)
+        return count
 
 
 def suffixes(name: str) -> tuple[str, str]:
@@ -157,7 +160,13 @@ def with_start(stream: IO[bytes]) -> tuple[bytes, IO[bytes]]:
     if _is_plain_file(stream):
         stream.seek(0)
         return start, stream
-    return start, io.BufferedReader(_Rejoined(start, stream))
+    return start, io.BufferedReader(_Joined(chain([start], iter(lambda: stream.read(START_BYTES), b""))))
+
+
+def whole_lines(stream: IO[bytes]) -> IO[bytes]:
+    """Return a stream of text without its last line, if that has no end."""
+    lines = iter(lambda: stream.readline(_BLOCK), b"")
+    return io.BufferedReader(_Joined(line for line in lines if line.endswith(b"\n") or len(line) == _BLOCK))
 
 
 def _is_plain_file(stream: IO[bytes]) -> bool:

@@ -10,8 +10,8 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from molmill.formats.options import ReadOptions
-from molmill.formats.records import DECODED, Frame, library_errors
-from molmill.formats.streams import on_disk
+from molmill.formats.records import DECODED, Frame, library_errors, note_unread
+from molmill.formats.streams import on_disk, whole_lines
 from molmill.formats.text import blocks, numbers
 from molmill.record import Record, RecordError
 
@@ -54,18 +54,21 @@ class Code:
             if cause and "unfinished" not in options.accept:
                 raise RecordError(f"{cause}; to read the steps that it completed, set data.accept=[unfinished]")
             file.seek(0)
-            steps = enumerate(self.steps(file), 1)
+            # A file that was cut off may end within a number.
+            steps = enumerate(self.steps(whole_lines(file) if cause else file), 1)
             record = 0
             for record, (number, step) in enumerate(deque(steps, 1) if options.steps == "last" else steps, 1):
-                yield Frame(source, record, DECODED, step.atoms, "", decode=partial(self._decode, step, number))
+                yield Frame(source, record, DECODED, step.atoms, "", decode=partial(self._decode, step, number, cause))
             if not record:
                 raise RecordError(cause or "it has no geometry with a total energy")
 
-    def _decode(self, step: Step, number: int) -> Record:
+    def _decode(self, step: Step, number: int, cause: str | None) -> Record:
         with library_errors(self.title):
             record = step.decode()
         record.fields["step"] = number
         record.length_unit = "certain"
+        if cause:
+            note_unread(record, f"the end of the output, as {cause}")
         return record
 
 
