@@ -30,7 +30,7 @@ NOTES = (MASSLESS_SITES, ELEMENTS_FROM, NOT_READ, DECODED_AS)
 class Frame(NamedTuple):
     """One record as it stands in its file, not yet parsed.
 
-    Cutting a file into frames is cheap, so one MPI rank cuts and all ranks parse. A frame of a binary file or of a
+    Cutting a file into frames is cheap, so one MPI rank can cut while all ranks parse. A frame of a binary file or of a
     calculation's long output has no text. It has `decode` instead, which is called only if the stride takes the frame,
     and before the next frame is cut.
     """

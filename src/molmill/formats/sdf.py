@@ -33,6 +33,7 @@ from molmill.structures import Structures
 
 ATOM_FIELD = "atom.dprop."  # RDKit's convention for a list with a number for each atom
 ATOM_TAG = "atom.prop."  # and for one with a word
+BOUNDARY = re.compile(rb"\n\$\$\$\$[^\r\n]*+\r?\n")
 _TERMINATOR = marker(r"\$\$\$\$")
 _COUNTS = re.compile(r"V30[ \t]+COUNTS[ \t]+(\d{1,9})|\A(?:.*\n){3}([ \d]{2}\d)", re.ASCII)
 # A data item's header has its name in angle brackets, or only a field number. A value such as >100 has neither.

@@ -48,11 +48,12 @@ class Format(NamedTuple):
     names: str = ""  # a pattern for the start of file names that have no suffix of their own
     table: bool = False  # beside structure files, such a file holds labels and is passed over
     signature: bytes = b""  # a pattern that proves the format at the start of a file whose name does not
+    boundary: re.Pattern[bytes] | None = None  # ends where a record surely starts, so that ranks can share a file
 
 
 FORMATS = {
-    "xyz": Format((".xyz", ".extxyz"), xyz.split, {"xyz": xyz.parse, "qm7b": xyz.parse_qm7b}),
-    "sdf": Format((".sdf", ".mol", ".sd"), sdf.split, {"sdf": sdf.parse}),
+    "xyz": Format((".xyz", ".extxyz"), xyz.split, {"xyz": xyz.parse, "qm7b": xyz.parse_qm7b}, boundary=xyz.BOUNDARY),
+    "sdf": Format((".sdf", ".mol", ".sd"), sdf.split, {"sdf": sdf.parse}, boundary=sdf.BOUNDARY),
     "mol2": Format((".mol2",), mol2.split, {"mol2": mol2.parse}),
     "pdb": Format((".pdb", ".ent"), pdb.split, {"pdb": pdb.parse}),
     "cif": Format((".cif", ".mmcif"), cif.split, {"cif": cif.parse}),

@@ -40,6 +40,8 @@ QM7B_FIELDS = {
 _QM9_COMMENT = re.compile(r"\s*gdb9?\s+(\d{1,9})(?:\s+\S+){15}\s*")
 _QM7B_FIRST_COMMENT = "-420.9337343048892"
 _COUNT = marker(r"[ \t]*+[0-9]{1,15}+[ \t]*+\n")
+# A line with a bare number is surely a count of atoms, and not a comment, if the line before it has something else.
+BOUNDARY = re.compile(rb"\n(?![ \t]*+[0-9]{1,15}+[ \t]*+\r?\n)[^\r\n]*+\r?\n(?=[ \t]*+[0-9]{1,15}+[ \t]*+\r?\n)")
 _PAIR = re.compile(
     r"""(?<!\S)("[^"]*+"|[^\s="]++)\s*+=\s*+"""
     r"""("(?:[^"\\]++|\\.)*+"|'[^']*+'|\{[^{}]*+\}|\[(?:[^\[\]]|\[[^\[\]]*+\])*+\]|\S++)"""

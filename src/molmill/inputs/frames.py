@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
 from itertools import count, islice
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 from molmill.errors import MolmillError
 from molmill.formats.options import DEFAULTS, ReadOptions
@@ -27,28 +27,57 @@ SMALL_SMILES = 300  # geometries to build
 SMALL_BYTES = 30e6
 
 
+class InputFile(NamedTuple):
+    """One file of an input."""
+
+    name: str  # as messages give it
+    path: str
+    is_tested: bool  # it is one of data.test
+    may_be_predictions: bool  # it was found in a folder or by a glob, so it is refused if molmill predicted it
+
+
+def listed_files(path: Path, options: ReadOptions) -> list[InputFile]:
+    """List the files of an input, in the order in which they are read."""
+    tested = {file for _, file in test_files(options)}
+    named = {str(given) for given in (path, *options.test_paths)}
+    accepts_predictions = "predictions" in options.accept
+    return [
+        InputFile(name, file, file in tested, may_be_predictions=file not in named and not accepts_predictions)
+        for name, file in input_files(path, options)
+    ]
+
+
+def open_file(path: str) -> IO[bytes]:
+    """Open a file for its bytes."""
+    return open(path, "rb")  # noqa: PTH123, as a Path would double the cost of a tiny file
+
+
 def frames(path: Path, options: ReadOptions = DEFAULTS) -> Iterator[Numbered]:
     """Yield each frame of the input that the stride takes, with its 0-based position in the whole input.
 
     A part that cannot be read gives a frame with the layout "unreadable", which the stride never skips.
     """
+    yield from frames_of_files(listed_files(path, options), options)
+
+
+def frames_of_files(
+    files: Iterable[InputFile], options: ReadOptions, opener: Callable[[str], IO[bytes]] = open_file
+) -> Iterator[Numbered]:
+    """Do as `frames` does for some of an input's files, with positions that are counted from the first of them."""
     positions = count()
-    tested = {file for _, file in test_files(options)}
-    named = {str(given) for given in (path, *options.test_paths)}  # as opposed to found in a folder or by a glob
     topology = cache(partial(_topology, options))  # which is read only if a trajectory needs it
-    for name, file in input_files(path, options):
+    for file in files:
         try:
-            with open(file, "rb") as raw:  # noqa: PTH123, as a Path would double the cost of a tiny file
-                found = split_file(raw, name, options)
-                if file not in named and "predictions" not in options.accept:
-                    found = _without_predictions(found)
-                for frame in found:
+            with opener(file.path) as raw:
+                found = split_file(raw, file.name, options)
+                for frame in _without_predictions(found) if file.may_be_predictions else found:
                     position = next(positions)
                     if position % options.stride == 0 or frame.layout == UNREADABLE:
                         frame = _decoded(frame, topology) if frame.decode else frame
-                        yield position, frame._replace(tested=True) if file in tested else frame
+                        yield position, frame._replace(tested=True) if file.is_tested else frame
         except DAMAGE as error:
-            raise MolmillError(f"{file}: cannot be read to its end ({error}); copy or download it again") from error
+            message = f"{file.path}: cannot be read to its end ({error}); copy or download it again"
+            raise MolmillError(message) from error
 
 
 def _decoded(frame: Frame, topology: Callable[[], Record]) -> Frame:

@@ -87,17 +87,25 @@ class Context:
         self.ranks.barrier()
 
     def run_tasks(
-        self, name: str, tasks: Iterable[Task], work: Work, unit: str | None = None, workers: list[int] | None = None
+        self,
+        name: str,
+        tasks: Iterable[Any],
+        work: Work,
+        unit: str | None = None,
+        workers: list[int] | None = None,
+        task_of: Callable[[Any], Task] = lambda task: task,
     ) -> list[Receipt]:
         """Have each task done by some rank, unless it is done, and give every rank the receipts in order.
 
         The manifest lists them under `name`. Only the root reads `tasks`. With a `unit`, they are shown as progress.
-        With `workers`, only those ranks are given tasks.
+        With `workers`, only those ranks are given tasks. With `task_of`, the root hands out any items, and the rank
+        that gets one makes its task of it.
         """
         if unit:
             self.status.begin(unit, total=len(tasks) if isinstance(tasks, Sized) else None)
 
-        def attempt(task: Task) -> _Outcome:
+        def attempt(item: Any) -> _Outcome:
+            task = task_of(item)
             if receipt := self.find(task):
                 return _Outcome(receipt, was_skipped=True)
             if self.stop.is_pending():

@@ -1,10 +1,12 @@
-"""Ingest: the root cuts the input into frames, and every rank parses its share into a shard of structures."""
+"""Ingest: the input is cut into batches of frames, and some rank parses each into a shard of structures."""
 
+import io
 import json
 import pickle
 import tempfile
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -27,11 +29,12 @@ from molmill.inputs.findings import component_decisions, geometry_decisions, rea
 from molmill.inputs.frames import frames, in_batches, parse_frame, shard_atoms
 from molmill.inputs.labels import Labels, leftover_notes, lines_used
 from molmill.inputs.reading import parse_frames
-from molmill.record import ATOM_VALUES
+from molmill.record import ATOM_VALUES, Record
 from molmill.rejections import Rejection
 from molmill.runtime.context import Context, Task
 from molmill.runtime.facts import FieldNames, IngestFacts, StructureShardFacts
 from molmill.runtime.settings import IngestSettings
+from molmill.runtime.spooling import Batch, batches_of, fetched
 from molmill.storage.receipts import SCRATCH, STATE, Receipt, checksum, digest, discard
 from molmill.storage.shards import part, read_structures, write_structures
 from molmill.storage.typed_json import as_json
@@ -54,7 +57,15 @@ def run(context: Context) -> IngestFacts:
         write_structures(path, structures)
         return _shard_facts(structures, batch, rejected)
 
-    receipts = context.run_tasks("shards", _tasks(context, settings, labels), work, unit="shards")
+    table = context.ranks.from_root(lambda: labels and (checksum(Path(options.labels or "")), labels.file, labels.key))
+    reading = as_json(options) | dict.fromkeys(PATH_OPTIONS) | {"labels": table}  # files count by their content
+
+    def task_of(item: tuple[int, Batch]) -> Task:
+        index, batch = item[0], fetched(item[1])
+        return context.task(part(FOLDER, index), frames_key(batch), reading, payload=(index, batch))
+
+    with _batches(context, settings) as batches:
+        receipts = context.run_tasks("shards", enumerate(batches), work, unit="shards", task_of=task_of)
     context.remove_others(FOLDER, "part-*.parquet", keep=[receipt.path for receipt in receipts])
 
     shards = [receipt.read_facts(StructureShardFacts) for receipt in receipts]
@@ -95,24 +106,32 @@ def frames_key(batch: list[Numbered]) -> Any:
     heads, texts = [], []
     for position, frame in batch:
         heads.append((position, frame.source, frame.record, frame.layout, frame.atoms, frame.tested))
-        texts.append(pickle.dumps(frame.known) if frame.known else frame.text.encode(errors="replace"))
+        texts.append(_as_bytes(frame.known) if frame.known else frame.text.encode(errors="replace"))
     return heads, xxhash.xxh3_128_hexdigest(b"\0".join(texts))
 
 
-def _tasks(context: Context, settings: IngestSettings, labels: Labels | None) -> Iterator[Task]:
-    """Read the input as a stream, and cut a task from each shard's worth of frames."""
-    options = settings.reading
-    table = (checksum(Path(options.labels or "")), labels.file, labels.key) if labels else None
-    reading = (
-        as_json(options) | dict.fromkeys(PATH_OPTIONS) | {"labels": table}
-    )  # by their content, and not by their paths
-    numbered = frames(Path(settings.path), options)
+def _as_bytes(record: Record) -> bytes:
+    """Equal records give equal bytes, also if one has travelled between ranks and so shares no parts any more."""
+    buffer = io.BytesIO()
+    pickler = pickle.Pickler(buffer)
+    pickler.fast = True  # which writes a shared part each time, and not a reference to it
+    pickler.dump(record)
+    return buffer.getvalue()
+
+
+def _batches(context: Context, settings: IngestSettings) -> AbstractContextManager[Iterable[Batch]]:
+    """Give the root a batch of frames for each shard. To exclude or to sample some, it reads them all itself."""
+    path, options = Path(settings.path), settings.reading
+    atoms = partial(shard_atoms, most=settings.shard_atoms)
+    if not settings.exclude and not settings.limit:
+        return batches_of(context.ranks, path, options, atoms)
+
+    numbered = frames(path, options)
     if settings.exclude:
         numbered = _without_excluded(numbered, set(settings.exclude), options, context.rejected)
     if settings.limit:
         numbered = _sample(numbered, settings.limit, settings.seed)
-    for index, batch in enumerate(in_batches(numbered, lambda index: shard_atoms(index, settings.shard_atoms))):
-        yield context.task(part(FOLDER, index), frames_key(batch), reading, payload=(index, batch))
+    return nullcontext(in_batches(numbered, atoms))
 
 
 def _without_excluded(

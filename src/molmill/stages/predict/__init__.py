@@ -1,14 +1,15 @@
-"""Predict: the root cuts the input into frames, and every rank parses and predicts its share into one part."""
+"""Predict: the input is cut into batches of frames, and some rank parses and predicts each into one part."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from molmill.errors import MolmillError
 from molmill.formats.records import Numbered
 from molmill.formats.table import KNOWN
-from molmill.inputs.frames import frames, in_batches, shard_atoms
+from molmill.inputs.frames import shard_atoms
 from molmill.models.description import Description
 from molmill.models.kinds import is_network
 from molmill.models.model import compile_kernels, load_model
@@ -16,6 +17,7 @@ from molmill.parallel.wishes import Wishes
 from molmill.runtime.context import Context, Task
 from molmill.runtime.facts import PredictFacts
 from molmill.runtime.settings import PredictSettings
+from molmill.runtime.spooling import Batch, batches_of, fetched
 from molmill.stages.ingest import frames_key
 from molmill.stages.predict.identifiers import identifier_columns
 from molmill.stages.predict.output import check_predicted, write_batch
@@ -41,17 +43,17 @@ def run(context: Context) -> PredictFacts:
         model.move_to(placement.device)
     repeated = context.ranks.from_root(lambda: identifier_columns(source, options, suffix))
 
-    def tasks() -> Iterator[Task]:
-        batches = in_batches(frames(source, options), lambda index: shard_atoms(index, settings.shard_atoms))
-        for index, batch in enumerate(batches):
-            key = frames_key(batch), as_json(options), settings.model_checksum, repeated
-            yield context.task(part(FOLDER, index, suffix[1:]), key, payload=(index, batch))
+    def task_of(item: tuple[int, Batch]) -> Task:
+        index, batch = item[0], fetched(item[1])
+        key = frames_key(batch), as_json(options), settings.model_checksum, repeated
+        return context.task(part(FOLDER, index, suffix[1:]), key, payload=(index, batch))
 
     def work(payload: tuple[int, list[Numbered]], path: Path) -> PredictFacts:
         index, batch = payload
         return write_batch(model, batch, options, suffix, path, repeated, header=index == 0)
 
-    parts = context.run_tasks("shards", tasks(), work, unit="shards")
+    with batches_of(context.ranks, source, options, partial(shard_atoms, most=settings.shard_atoms)) as batches:
+        parts = context.run_tasks("shards", enumerate(batches), work, unit="shards", task_of=task_of)
     if not parts:
         raise MolmillError(f"{source}: no structures there; {KNOWN}")
     context.remove_others(FOLDER, "part-*", keep=[receipt.path for receipt in parts])
