@@ -3,11 +3,14 @@
 import itertools
 import sys
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
 from ase.collections import g2
+from pretend_cuda import pretend_gpus
 
 from molmill.descriptors.coulomb import coulomb_matrix
 from molmill.errors import InterruptionError
@@ -146,12 +149,23 @@ def graph_gradients(team):
         errors, gradients = learner_of(size).gradients(2)
         parts += [errors, *(part.ravel() for part in gradients.values())]
     learner = learner_of(15)
-    return np.concatenate([*parts, [learner.step(step)[0] for step in range(4)]])
+    return torch.cat([*parts, torch.stack([learner.step(step % 2)[0] for step in range(4)])]).cpu().numpy()
 
 
 def stop_at(step):
     polls = itertools.count()
     return lambda: next(polls) == step
+
+
+def graph_gradients_on_pretend_gpus(comm):
+    """Each rank has a GPU of its own. gloo stands in for NCCL."""
+    start = partial(torch.distributed.init_process_group, "gloo")
+    with (
+        mock.patch("torch.distributed.init_process_group", lambda backend, **options: start(**options)),
+        pretend_gpus(comm.size),
+        joined(comm, torch.device("cuda", comm.rank)) as team,
+    ):
+        return graph_gradients(team)
 
 
 def main(folder):
@@ -168,6 +182,7 @@ def main(folder):
             seen = []
             session = Session(folder / "checkpoint", team=team, progress=lambda step, _: seen.append(step))
             results |= {"resumed": weights(session)[0], "first": seen[0]}
+    results["graph_on_gpus"] = graph_gradients_on_pretend_gpus(MPI.COMM_WORLD)
     np.savez(folder / f"rank{team.rank}.npz", **results)
 
 

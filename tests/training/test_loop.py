@@ -1,10 +1,10 @@
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from runs import BIN, ROOT
 from training import small_fits
 from training.small_fits import Float32Team, Held, stop_at, weights
 
@@ -42,8 +42,8 @@ def checkpoint(tmp_path):
 @pytest.fixture(scope="module")
 def two_ranks(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
-    command = [Path(sys.executable).parent / "mpiexec", "-n", "2", sys.executable, small_fits.__file__, folder]
-    subprocess.run(command, check=True, timeout=300)
+    command = [BIN / "mpiexec", "-n", "2", sys.executable, "-m", "training.small_fits", folder]
+    subprocess.run(command, check=True, timeout=300, cwd=ROOT / "tests")
     return folder, [dict(np.load(folder / f"rank{rank}.npz")) for rank in range(2)]
 
 
@@ -156,6 +156,7 @@ def test_ranks_on_several_hosts_meet_at_the_first_ones_name():
     assert process_group._meeting_host(["node1", "node2"]) == "node1"
 
 
-def test_two_ranks_give_a_graph_network_the_gradients_and_losses_of_one(two_ranks):
+@pytest.mark.parametrize("where", ["graph", "graph_on_gpus"])
+def test_two_ranks_give_a_graph_network_the_gradients_and_losses_of_one(two_ranks, where):
     for found in two_ranks[1]:
-        np.testing.assert_allclose(found["graph"], small_fits.graph_gradients(Float32Team()), rtol=1e-3, atol=1e-5)
+        np.testing.assert_allclose(found[where], small_fits.graph_gradients(Float32Team()), rtol=1e-3, atol=1e-5)

@@ -10,7 +10,7 @@ R = TypeVar("R")
 
 ROOT = 0
 MOST_RANKS_FOR_A_WORKING_ROOT = 16  # with more, the root only hands out, unless there is at most one item for each rank
-POLL_SECONDS = 0.002
+SHORTEST_PAUSE, LONGEST_PAUSE = 0.001, 0.02  # seconds between polls
 
 
 class Dispatcher(Generic[T, R]):
@@ -70,12 +70,14 @@ class Dispatcher(Generic[T, R]):
             self._comm.send((index, item), dest=rank)
 
     def _collect_until(self, condition: Callable[[], bool]) -> None:
+        started = time.monotonic()
         self._collect()
         while not condition():
+            pause = _pause_after(time.monotonic() - started) if self._comm else 0.1
             if self._own:
-                wait([self._own[1]], POLL_SECONDS if self._comm else 0.1)
+                wait([self._own[1]], pause)
             else:
-                time.sleep(POLL_SECONDS)
+                time.sleep(pause)
             self._collect()
 
     def _collect(self) -> None:
@@ -108,5 +110,9 @@ def sleep_until(is_ready: Callable[[], bool]) -> None:
     """Poll ever more slowly. MPI's own waiting spins, and would take a core from a rank that works with threads."""
     started = time.monotonic()
     while not is_ready():
-        waited = time.monotonic() - started
-        time.sleep(min(10 * POLL_SECONDS, POLL_SECONDS / 10 + waited / 50))
+        time.sleep(_pause_after(time.monotonic() - started))
+
+
+def _pause_after(waited: float) -> float:
+    """Return the seconds until the next poll, which add at most a fiftieth to a wait."""
+    return min(LONGEST_PAUSE, SHORTEST_PAUSE + waited / 50)

@@ -23,7 +23,7 @@ from molmill.training.examples import Examples
 MAX_ATOMS = 100_000  # of a training structure: its gradients take 2 GB
 SAMPLE_ATOMS = 30_000  # that the strength of the messages and the whitening are measured on
 USUAL_NEIGHBOURS = 12.0  # within the cutoff in a small molecule; messages are weaker where there are more
-ATOMS_WORTH_A_CORE, ATOMS_WORTH_A_GPU = 400, 4000  # of a batch that several ranks share
+ATOMS_WORTH_A_CORE, ATOMS_WORTH_A_GPU = 400, 1000  # of a batch that several ranks share
 
 
 @dataclass(frozen=True)
