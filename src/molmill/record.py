@@ -173,6 +173,7 @@ class Record:
         record.units = {name: unit for name, unit in _CALCULATOR_UNITS.items() if results.get(name) is not None}
         columns = {name: values for name, values in atoms.arrays.items() if name not in ("numbers", "positions")}
         columns |= {name: results[name] for name in _CALCULATOR_COLUMNS if results.get(name) is not None}
+        columns = {name: values for name, values in columns.items() if np.shape(values)[:1] == (len(atoms),)}
         whole = {name: value for name, value in results.items() if name not in columns}
         for name, values in columns.items():
             record.state_atom_array(name, np.asarray(values))

@@ -65,6 +65,8 @@ class Code:
     def _decode(self, step: Step, number: int, cause: str | None) -> Record:
         with library_errors(self.title):
             record = step.decode()
+        if "forces" in record.vector_fields:  # as they have no row for each atom
+            raise RecordError("truncated: some of its atoms have no force")
         record.fields["step"] = number
         record.length_unit = "certain"
         if cause:
