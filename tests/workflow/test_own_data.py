@@ -9,7 +9,7 @@ import pytest
 import yaml
 from inputs import WATER, embedded, saved, sdf_text
 from rdkit import Chem
-from runs import SAMPLE, made, molmill_fails, molmill_ok, write_study
+from runs import SAMPLE, made, molmill_fails, molmill_ok, run_here, write_study
 
 import molmill
 from molmill import MolmillError
@@ -105,7 +105,7 @@ def test_a_study_can_name_one_component_of_a_vector(command, tmp_path):
     assert "learns levels_2" in command("init", "in.xyz", "--targets", "levels_2")[1]
     model = {"kind": "forest", "targets": ["shifts_2"], "trees": 4, "calibration": 0}
     study = {"data": {"path": "in.xyz", "shard_atoms": 100}, "steinhardt": {"degrees": [4]}, "models": {"m": model}}
-    molmill_ok("run", write_study(tmp_path, study), "--out", tmp_path / "out", "--ranks", 1)
+    run_here(write_study(tmp_path, study), tmp_path / "out")
     tested = pd.read_parquet(tmp_path / "out/models/m/predictions.parquet")
     assert len(tested) and list(tested["reference"]) == list(-tested["Z"].astype(int))
     stored = pd.read_parquet(tmp_path / "out/structures")

@@ -80,9 +80,8 @@ def _frames(table: Table, column: int, source: str) -> Iterator[Frame]:
             yield Frame(source, record, UNREADABLE, 0, row.fault)
             continue
         # A column without a header, such as a data frame's index, may still be what identifies the rows.
-        cells = {
-            key or f"column_{place}": cell for place, (key, cell) in enumerate(zip(header, row.cells, strict=False), 1)
-        }
+        pairs = enumerate(zip(header, row.cells, strict=False), 1)
+        cells = {key or f"column_{place}": cell for place, (key, cell) in pairs if key or cell}
         # The atoms are estimated from the SMILES alone, so that an edited label moves no shard's boundary.
         atoms = 2 * sum(map(str.isalpha, cells.get("smiles", "")))
         yield Frame(source, record, "smiles", atoms, json.dumps([cells, texts, table.assumed_encoding]))
