@@ -12,6 +12,7 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
+import psutil
 from measure import data
 from rdkit import Chem, rdBase
 from rdkit.Chem import AllChem
@@ -26,7 +27,8 @@ KEEP_HYDROGENS.removeHs = False  # so that the atoms are in the order in which t
 
 
 def cpu_seconds():
-    return sum(os.times()[:4])
+    living = sum(sum(child.cpu_times()[:2]) for child in psutil.Process().children())
+    return sum(os.times()[:4]) + living
 
 
 def plain_rdkit(smiles):
