@@ -157,7 +157,7 @@ def _original_text(original: Original, record: Record, charges: np.ndarray | Non
 
 
 def _with_charges(lines: list[str], charges: np.ndarray) -> list[str]:
-    """Put the (sites,) charges into a molecule's lines, and change a charge type that would now be false."""
+    """Put the (sites,) charges into a molecule's lines, in the width of those that they replace."""
     lines = list(lines)
     first = next(place for place, line in enumerate(lines) if line.replace(" ", "").strip() == "@<TRIPOS>ATOM") + 1
     places = (place for place in range(first, len(lines)) if lines[place].strip()[:1] not in ("", "#"))
@@ -167,12 +167,18 @@ def _with_charges(lines: list[str], charges: np.ndarray) -> list[str]:
         # The charge is the ninth column, so an atom without a residue is given one.
         residue = parts["residue"] + "".join([" 1", " UNL1"][len(parts["residue"].split()) :])
         lines[place] = f"{parts['start']}{residue}{f' {charge:.6f}':>{len(parts['charge'] or '')}}{parts['end']}"
-    header = lines[: first - 1]
-    if len(header) < 5 or any(line.startswith("@<TRIPOS>") for line in header[1:5]):  # it stops short of the type
-        return [*lines[:3], "SMALL", "USER_CHARGES", *lines[4 if header[3:4] and header[3][:1] != "@" else 3 :]]
+    return _with_charge_type(lines)
+
+
+def _with_charge_type(lines: list[str]) -> list[str]:
+    """Make a molecule's fifth line true of charges that the user supplied. A short header is completed first."""
+    end = next(place for place, line in enumerate(lines) if place and _SECTION.match(line))
+    header = lines[:end] + [""] * (5 - end)
+    if header[3].strip().upper() in ("", "NO_CHARGES"):  # where the kind of molecule belongs
+        header[3] = "SMALL"
     if header[4].strip() not in _NO_METHOD:
-        lines[4] = "USER_CHARGES"
-    return lines
+        header[4] = "USER_CHARGES"
+    return header + lines[end:]
 
 
 def _comments(properties: dict[str, str]) -> list[str]:
