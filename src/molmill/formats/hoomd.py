@@ -1,7 +1,7 @@
 """HOOMD-blue's gsd trajectories. They state no units, and name their particles' types rather than elements."""
 
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 from typing import IO, Any
 
 import numpy as np
@@ -20,12 +20,19 @@ def split(stream: IO[bytes], source: str, options: ReadOptions) -> Iterator[Fram
     hoomd = optional_library("gsd.hoomd")
     layout = COORDINATES if options.topology else DECODED
     with on_disk(stream) as path, library_errors("a gsd file"), hoomd.open(str(path)) as trajectory:
-        atoms = int(trajectory[0].particles.N) if len(trajectory) else 0
+        if not len(trajectory):
+            return
+        first = trajectory[0].particles
+        # Most trajectories keep their types, so the elements of the first frame are worked out only once.
+        first_elements = cache(partial(_elements, first, options))
         for index in range(len(trajectory)):
-            yield Frame(source, index + 1, layout, atoms, "", decode=partial(_record, trajectory, index, options))
+            decode = partial(_record, trajectory, index, options, first, first_elements)
+            yield Frame(source, index + 1, layout, int(first.N), "", decode=decode)
 
 
-def _record(trajectory: Any, index: int, options: ReadOptions) -> Record:
+def _record(
+    trajectory: Any, index: int, options: ReadOptions, first: Any, first_elements: Callable[[], Record]
+) -> Record:
     with library_errors("a gsd file"):
         step = trajectory[index]
     particles = step.particles
@@ -38,7 +45,7 @@ def _record(trajectory: Any, index: int, options: ReadOptions) -> Record:
         length_unit="unknown",
     )
     for name, values in ("charges", particles.charge), ("velocities", particles.velocity):
-        if values.any():  # they are zero where the file has none
+        if np.count_nonzero(values):  # they are zero where the file has none
             record.state_atom_array(name, values)
     for key, values in step.log.items():
         name = key.replace("/", "_")
@@ -47,12 +54,20 @@ def _record(trajectory: Any, index: int, options: ReadOptions) -> Record:
         elif np.asarray(values).dtype.kind in "fiu":
             record.state_array(name, values)
     if not options.topology:
-        _set_elements(record, particles, options)
+        has_first_types = particles.types == first.types and particles.typeid.tobytes() == first.typeid.tobytes()
+        typed = first_elements() if has_first_types else _elements(particles, options)
+        record.numbers = typed.numbers
+        record.tags |= typed.tags
+        leave_out_massless(record, typed.atom_tags["type"])
     return record
 
 
-def _set_elements(record: Record, particles: Any, options: ReadOptions) -> None:
-    """Take the elements from data.types, by name or in the types' order, or else from the types' names or masses."""
+def _elements(particles: Any, options: ReadOptions) -> Record:
+    """Return a record with just the particles' elements and the names of their types.
+
+    The elements come from data.types, by name or in the types' order, or else from the types' names or masses.
+    """
+    record = Record()
     kinds, first_sites, places = np.unique(particles.typeid, return_index=True, return_inverse=True)
     with library_errors("a gsd file"):
         names = [particles.types[kind] for kind in kinds.tolist()]
@@ -64,5 +79,5 @@ def _set_elements(record: Record, particles: Any, options: ReadOptions) -> None:
     masses = particles.mass[first_sites].astype(np.float64).round(4)
     by_name = dict(zip(names, masses.tolist(), strict=True)) if (masses != 1).any() else None
     record.numbers = elements_of_types(record, names, numbers | stated, by_name)[places]
-    if not record.numbers.all():
-        leave_out_massless(record, np.array(names)[places])
+    record.atom_tags["type"] = np.array(names, object)[places]
+    return record
