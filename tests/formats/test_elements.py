@@ -58,7 +58,9 @@ def test_the_residue_tells_an_ion_from_an_atom_of_a_chain(tmp_path, residue, nam
 @pytest.mark.parametrize("name", [" Cl1", " CL1", "CL1", " CL"])
 def test_a_chlorine_is_no_carbon_in_whichever_column_its_name_starts(tmp_path, name):
     positions = [[0, 0, 0], [1.78, 0, 0], *METHANOL[2:5]]
-    assert symbols(tmp_path, "a.pdb", pdb(("MOL", [" C1", name, " H1", " H2", " H3"], positions))) == "C Cl H H H"
+    for residue in "MOL", "UNK", "ALA":
+        text = pdb((residue, [" C1", name, " H1", " H2", " H3"], positions))
+        assert symbols(tmp_path, "a.pdb", text) == "C Cl H H H"
 
 
 def test_a_bond_length_rules_out_the_metals_that_a_name_could_be(tmp_path):

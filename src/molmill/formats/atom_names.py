@@ -32,6 +32,7 @@ _MASSLESS_IN_WATER = re.compile(r"M|MW\d?|IW\d?|OM|OL\d|L\d|DOH2|DW")
 _MASSLESS_IN_PROTEIN = re.compile(r"M[CNW][A-Z]?\d")  # the dummy masses of GROMACS's virtual hydrogens
 # After an organic element, these letters are a place along a side chain or the atom that it is bonded to.
 _PLACE_LETTERS = "ABGDEZ" + _ORGANIC
+_NEVER_IN_A_CHAIN = ("F", "CL", "BR", "I", "NA", "NI", "CO", "CR", "CU", "SI", "SR")  # no standard atom is named so
 _HALOGENS = (9, 17, 35, 53)
 _NON_METALS = (1, 5, 6, 7, 8, 14, 15, 16, 33, 34, *_HALOGENS)
 _SAMPLED_ATOMS = 3  # of one name, whose surroundings are examined
@@ -106,15 +107,16 @@ def possible_elements(name: str, residue: str = "", is_alone: bool = False) -> R
     if ion and is_alone and names_the_ion:
         return Reading((ion,), is_proved=True)
 
-    if is_water or _is_polymer(residue):
+    # UNK is an amino acid of unknown kind, but many programs call any ligand so.
+    is_in_chain = _is_polymer(residue) if residue != "UNK" else name in ("N", "CA", "C", "O", "CB")
+    if is_water or (is_in_chain and capitals not in _NEVER_IN_A_CHAIN):
         if _MASSLESS_IN_PROTEIN.fullmatch(name):
             return Reading((0,), is_proved=True)
         if capitals == "SE":  # of selenomethionine
             return Reading((34,), is_proved=True)
         if capitals[:1] and capitals[0] in ("OH" if is_water else _ORGANIC):
             return Reading((NUMBERS[capitals[0]],), is_proved=True)
-        if capitals not in ("BR", "I", "F"):  # of a halogenated base; anything else is a bead, such as BB
-            return Reading(())
+        return Reading(())  # a coarse-grained bead, such as BB
     return _by_letters(name)
 
 
@@ -137,9 +139,7 @@ def _is_polymer(residue: str) -> bool:
     # AMBER puts N or C before the name of a chain's first or last residue.
     known = gemmi.find_tabulated_residue(residue[1:] if len(residue) == 4 and residue[0] in "NC" else residue)
     is_tabulated = known is not None and (known.is_amino_acid() or known.is_nucleic_acid())
-    return (is_tabulated and (known.is_standard() or residue in ("MSE", "UNK"))) or bool(
-        _FORCE_FIELD_RESIDUE.fullmatch(residue)
-    )
+    return (is_tabulated and (known.is_standard() or residue == "MSE")) or bool(_FORCE_FIELD_RESIDUE.fullmatch(residue))
 
 
 def _by_letters(name: str) -> Reading:
@@ -155,7 +155,8 @@ def _by_letters(name: str) -> Reading:
     second = NUMBERS[capitals[1]] if has_prefix else None
     candidates = tuple(dict.fromkeys(number for number in (first, pair, second) if number))
     if len(capitals) > 2 or pair is None or has_prefix:
-        return Reading(candidates)
+        # A mineral's label can be a symbol and then the name of a site, as in SiT1.
+        return Reading(candidates, by_spelling=pair if re.match("[A-Z][a-z][A-Z]", letters) else None)
 
     could_be_a_place = capitals[0] in _ORGANIC and capitals[1] in _PLACE_LETTERS
     if first is None or (letters.istitle() and not could_be_a_place):
@@ -204,11 +205,13 @@ def _fits(number: int, name: str, distance: float) -> bool:
     """
     radius = RADII[number]
     if number == 1:
-        return distance < 1.15 or 1.3 < distance < 1.45  # on C, N or O, or else on S or P
+        return distance < 1.5  # its longest usual bond is that to silicon
     capitals = _leading_letters(name).upper()
     may_be_ion = _ion(capitals) == number
     if number in _NON_METALS:
         shortest = 0.8 * (radius + RADII[8]) if number in _HALOGENS else 0.9 * (radius + RADII[1])
         return distance > shortest and (distance < radius + 1.12 or (may_be_ion and number in _HALOGENS))
-    is_bonded = distance < 1.3 * (radius + RADII[8])
-    return distance > max(1.56, 0.75 * (radius + RADII[8])) and (may_be_ion or is_bonded)
+    # A transition metal's double bond to oxygen is much shorter than the radii say. A large ion's bonds are not.
+    to_oxygen = radius + RADII[8]
+    shortest = max(1.56, (0.9 if radius > 1.6 else 0.75) * to_oxygen)
+    return distance > shortest and (may_be_ion or distance < 1.3 * to_oxygen)
