@@ -49,5 +49,5 @@ def refuse_vector(target: str, vectors: Collection[str]) -> None:
     if target in vectors:
         raise MolmillError(
             f"{target} is a vector; a target has one number for each structure or each atom, "
-            "so store its length or a component as a field of its own (or, if it has decimal commas, write points)"
+            f"so name one of its components, as {target}_x or {target}_1"
         )
