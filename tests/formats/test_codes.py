@@ -132,3 +132,18 @@ def test_real_outputs_of_crystals_agree_with_each_other_and_with_their_whole_fil
         assert ours.to_ase() == [theirs] and ours.fields["energy"] == theirs.get_potential_energy()
         np.testing.assert_array_equal(ours.atom_vector_fields["forces"], theirs.get_forces())
         np.testing.assert_array_equal(ours.vector_fields["stress"][0], theirs.get_stress())
+
+
+@pytest.mark.parametrize("name", ["OUTCAR", "vasprun.xml"])
+def test_vasp_runs_that_were_joined_keep_their_own_elements(tmp_path, name):
+    first = OUTPUTS[name]()
+    second = first.replace("PBE O_h", "PBE S").replace("<c>O <", "<c>S <")
+    assert list(molmill.read(saved(tmp_path, name, first + second)).numbers) == [8, 1] * 2 + [16, 1] * 2
+    structures, [rejection] = parsed(tmp_path, name, first + second[:-100])
+    assert not len(structures) and "was cut off" in rejection.cause
+
+
+@pytest.mark.parametrize("number", ["10000", " ****"])
+def test_an_outcars_step_is_found_when_its_number_fills_the_column(tmp_path, number):
+    text = made.outcar().replace("Iteration      2(", f"Iteration{number}(")
+    assert list(molmill.read(saved(tmp_path, "OUTCAR", text)).fields["energy"]) == list(made.ENERGIES)

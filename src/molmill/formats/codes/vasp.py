@@ -21,12 +21,14 @@ from molmill.record import Record, RecordError
 
 _OPTIMISERS = (1, 2, 3)  # values of IBRION
 _LEARNED_STEPS = "the steps that VASP's own machine-learned force field predicted"
-_FIRST_ITERATION = marker(r"-+ Iteration +\d+\( *1\)")
+_OUTCAR_START = " executed on "
+# A step's number can fill its column, or overflow into asterisks.
+_OUTCAR_PIECE = marker(rf"-+ Iteration *[\d*]+\( *1\)|{_OUTCAR_START}")
 _ENERGY_BLOCK = re.compile(r"  FREE ENERGIE OF THE ION-ELECTRON SYSTEM(?:.*\n){5}")
 _OUTCAR_END = "General timing and accounting"
 _RELAXED = "reached required accuracy"
 # Bands and densities of states are cut into small pieces too, so that they are never held whole.
-_XML_PIECE = marker(r" *+<(?:calculation>|eigenvalues|dos|projected|set comment)")
+_XML_PIECE = marker(r" *+<(?:modeling>|calculation>|eigenvalues|dos|projected|set comment)")
 
 
 class _Run(NamedTuple):
@@ -54,17 +56,28 @@ def _outcar_setting(header: str, name: str) -> float:
 
 
 def _outcar_failure(found: Phrases) -> str | None:
-    if not found.counts[_OUTCAR_END]:
+    if found.counts[_OUTCAR_END] < max(1, found.counts[_OUTCAR_START]):
         return CUT_OFF
     optimises = _outcar_setting(found.start, "IBRION") in _OPTIMISERS and _outcar_setting(found.start, "NSW") > 1
     return GEOMETRY_UNCONVERGED if optimises and not found.counts[_RELAXED] else None
 
 
 def _outcar_steps(stream: IO[bytes]) -> Iterator[Step]:
+    """Yield the steps of each run. Several runs may have been joined into one file, each with its own atoms."""
+    header, parser = "", None
+    for text in pieces(stream, _OUTCAR_PIECE):
+        if not header or text.startswith(_OUTCAR_START):
+            header, parser = text, None
+        elif energy := _ENERGY_BLOCK.search(text):
+            if parser is None:
+                parser, run = _outcar_run(header)
+            yield Step(parser.header["natoms"], partial(_outcar_record, text, energy.end(), parser, run))
+
+
+def _outcar_run(header: str) -> tuple[Any, _Run]:
+    """Return ASE's parser for the steps that follow this header, and their settings."""
     from ase.io.vasp_parsers import vasp_outcar_parsers as ase
 
-    texts = pieces(stream, _FIRST_ITERATION)
-    header = next(texts)
     about = ase.OutcarHeaderParser([ase.SpeciesTypes(), ase.IonsPerSpecies()]).build(header.split("\n"))
     counts = numbers(re.findall(r"ions per type =(.*)", header)[0].split())
     valences = numbers(re.findall(r"\d+\.\d\d", re.findall(r"\n +ZVAL +=(.*)", header)[-1]))
@@ -75,10 +88,7 @@ def _outcar_steps(stream: IO[bytes]) -> Iterator[Step]:
         tolerance=_outcar_setting(header, "EDIFF"),
     )
     wanted = [ase.Cell(), ase.PositionsAndForces(), ase.Stress(), ase.Energy(), ase.Magmom(), ase.Magmoms()]
-    parser = ase.OutcarChunkParser(about, wanted)
-    for text in texts:
-        if energy := _ENERGY_BLOCK.search(text):
-            yield Step(about["natoms"], partial(_outcar_record, text, energy.end(), parser, run))
+    return ase.OutcarChunkParser(about, wanted), run
 
 
 def _outcar_record(text: str, end: int, parser: Any, run: _Run) -> Record:
@@ -101,15 +111,28 @@ def _xml_setting(header: str, name: str) -> float:
 
 def _xml_failure(found: Phrases) -> str | None:
     """Give the cause of a failure. The file does not say if a relaxation converged, but one that did not used NSW."""
-    if not found.counts["</modeling>"]:
+    runs = max(1, found.counts["<modeling>"])
+    if found.counts["</modeling>"] < runs:
         return CUT_OFF
-    used_all_steps = found.counts["<calculation>"] >= _xml_setting(found.start, "NSW") > 1
+    used_all_steps = found.counts["<calculation>"] / runs >= _xml_setting(found.start, "NSW") > 1
     return GEOMETRY_UNCONVERGED if used_all_steps and _xml_setting(found.start, "IBRION") in _OPTIMISERS else None
 
 
 def _xml_steps(stream: IO[bytes]) -> Iterator[Step]:
-    texts = pieces(stream, _XML_PIECE)
-    header = next(texts)
+    """Yield the steps of each run, of which a file may hold several as an OUTCAR may."""
+    header, start = "", ""
+    for text in pieces(stream, _XML_PIECE):
+        step, _, after = text.partition("</calculation>")
+        if not header or "<modeling>" in text[:40]:
+            header, start = text, ""
+        elif "<calculation>" in step[:40] and step.rfind("</energy>") > step.rfind("</structure>") > 0:
+            if not start:
+                atoms, start, run = _xml_run(header)
+            yield Step(atoms, partial(_xml_record, start, step, after, run))
+
+
+def _xml_run(header: str) -> tuple[int, str, _Run]:
+    """Return a run's number of atoms, the start of a document for each of its steps, and its settings."""
     atoms = header[header.index("<atominfo>") : header.index("</structure>", header.index('name="initialpos"'))]
     types = re.findall(r"<rc><c> *(\d+)</c><c>[^<]*</c><c>[^<]*</c><c>([^<]*)</c>", atoms)
     electrons = sum(int(count) * float(valence) for count, valence in types)
@@ -121,10 +144,7 @@ def _xml_steps(stream: IO[bytes]) -> Iterator[Step]:
     # All that ASE needs of the header. The pressure is there because VASP adds a term pV to a step's energy.
     pressure = "".join(re.findall(r'<i name="PSTRESS">[^<]*</i>', header)[-1:])
     start = f"<modeling><kpoints/><parameters>{pressure}</parameters>{atoms}</structure>"
-    for text in texts:
-        step, _, after = text.partition("</calculation>")
-        if "<calculation>" in step[:40] and step.rfind("</energy>") > step.rfind("</structure>") > 0:
-            yield Step(sum(int(count) for count, _ in types), partial(_xml_record, start, step, after, run))
+    return sum(int(count) for count, _ in types), start, run
 
 
 def _xml_record(start: str, step: str, after: str, run: _Run) -> Record:
@@ -141,5 +161,5 @@ def _xml_record(start: str, step: str, after: str, run: _Run) -> Record:
     return record
 
 
-OUTCAR = Code("an OUTCAR", (_OUTCAR_END, _RELAXED), _outcar_failure, _outcar_steps)
-VASPRUN = Code("a vasprun.xml", ("</modeling>", "<calculation>"), _xml_failure, _xml_steps)
+OUTCAR = Code("an OUTCAR", (_OUTCAR_START, _OUTCAR_END, _RELAXED), _outcar_failure, _outcar_steps)
+VASPRUN = Code("a vasprun.xml", ("<modeling>", "</modeling>", "<calculation>"), _xml_failure, _xml_steps)
