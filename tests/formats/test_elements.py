@@ -141,3 +141,17 @@ def test_a_mol2_has_a_cell_only_if_its_atoms_fill_it(tmp_path):
     whole, part = (molmill.read(saved(tmp_path, "a.mol2", text.format(group))) for group in (1, 19))
     assert whole.pbc.all() and whole.cells[0].tolist() == np.diag([3.2, 3.3, 3.4]).tolist()
     assert not part.pbc.any() and "the cell" in part.tags["not_read"][0]
+
+
+@pytest.mark.parametrize("names", ["C O H H H HO", "CA OS H H H HO", "c os h h h ho"])
+def test_a_name_in_a_column_of_symbols_is_no_metal_at_a_bonds_length(tmp_path, names):
+    atoms = list(zip(names.split(), METHANOL, strict=True))
+    xyz = "6\n\n" + "".join(f"{name} {x} {y} {z}\n" for name, (x, y, z) in atoms)
+    assert symbols(tmp_path, "a.xyz", xyz) == "C O H H H H"
+    lines = [pdb(("LIG", [name], [place])).replace("    1 ", f"{n:5} ", 1) for n, (name, place) in enumerate(atoms, 1)]
+    text = "".join(f"{line[:54]}  1.00  0.00{line[12:16].strip():>12}\n" for line in lines)
+    assert symbols(tmp_path, "a.pdb", text) == "C O H H H H"
+
+
+def test_a_metal_in_capitals_stays_one_at_its_own_bonds_length(tmp_path):
+    assert symbols(tmp_path, "a.xyz", "3\n\nCO 0 0 0\nH 0 0 1.45\nO 0 1.62 0\n") == "Co H O"

@@ -35,8 +35,13 @@ _PLACE_LETTERS = "ABGDEZ" + _ORGANIC
 _NEVER_IN_A_CHAIN = ("F", "CL", "BR", "I", "NA", "NI", "CO", "CR", "CU", "SI", "SR")  # no standard atom is named so
 _HALOGENS = (9, 17, 35, 53)
 _NON_METALS = (1, 5, 6, 7, 8, 14, 15, 16, 33, 34, *_HALOGENS)
+# The metals whose symbols, in capitals, are also usual names of organic atoms.
+_SYMBOLS_LIKE_NAMES = "CA CD CE CN CO CS HG HO HS NA NB ND NH NO NP OG OS PA PB PD SB SC SG SN"
+_METALS_LIKE_NAMES = frozenset(NUMBERS[symbol] for symbol in _SYMBOLS_LIKE_NAMES.split())
+_SHORTEST_METAL_BONDS = 1.25, 1.5  # Å, to a hydrogen and to any other atom
 _SAMPLED_ATOMS = 3  # of one name, whose surroundings are examined
 _NEARBY_SITES = 3000  # before and after an atom in its file, among which its neighbours are looked for
+_BONDED_SITES = 200  # likewise, among which those of its own molecule are
 
 
 class Reading(NamedTuple):
@@ -89,6 +94,30 @@ def elements_from_names(
             number = _settled(record, reading, name, sites[:_SAMPLED_ATOMS], convention)
         numbers[sites] = number
     record.numbers = numbers
+
+
+def metals_that_are_names(record: Record, symbols: Sequence[str] | np.ndarray | None = None) -> list[int]:
+    """Return the atomic numbers of the record's metals that sit too close to another atom to be metals.
+
+    Programs that know no elements put atoms' names where the symbols belong, so HO can be a hydrogen there too. If the
+    atoms' `symbols` are given, one that is spelt like Ho is trusted.
+    """
+    found = []
+    for number in _METALS_LIKE_NAMES.intersection(record.numbers.tobytes()):
+        sites = np.flatnonzero(record.numbers == number)[:_SAMPLED_ATOMS].tolist()
+        if (symbols is None or not symbols[sites[0]].istitle()) and any(_is_organic(record, site) for site in sites):
+            found.append(number)
+    return found
+
+
+def _is_organic(record: Record, site: int) -> bool:
+    """Tell whether a site has a bond that is shorter than any metal's, and is still a bond's length in Å."""
+    nearby = slice(max(0, site - _BONDED_SITES), site + _BONDED_SITES)
+    with np.errstate(all="ignore"):  # what is not finite is refused with the other impossible geometries
+        distances = np.linalg.norm(record.positions[nearby] - record.positions[site], axis=1)
+    distances[site - nearby.start] = np.inf
+    shortest = np.where(record.numbers[nearby] == 1, *_SHORTEST_METAL_BONDS)
+    return bool(distances.min() > 0.8 and (distances < shortest).any())
 
 
 @lru_cache(maxsize=4096)

@@ -11,7 +11,7 @@ from typing import IO
 import numpy as np
 
 from molmill.elements import NUMBERS
-from molmill.formats.atom_names import Convention, elements_from_names
+from molmill.formats.atom_names import Convention, elements_from_names, metals_that_are_names
 from molmill.formats.atom_types import leave_out_massless
 from molmill.formats.macromolecules import fill_record, first_locations, keep_sites
 from molmill.formats.options import ReadOptions
@@ -67,7 +67,8 @@ def parse(frame: Frame, record: Record, options: ReadOptions) -> None:
     if _is_standard(frame.text):
         with library_errors("a PDB file"):
             sites = fill_record(record, gemmi.read_pdb_string(cell + frame.text[start:]))
-        if len(record.numbers) == frame.atoms and record.numbers.all() and (np.diff(sites.serials) > 0).all():
+        is_in_order = len(record.numbers) == frame.atoms and (np.diff(sites.serials) > 0).all()
+        if is_in_order and record.numbers.all() and not metals_that_are_names(record):
             keep_sites(record, np.flatnonzero(first_locations(sites)))
             return
     lines = [line for line in frame.text.split("\n") if line.startswith(_ATOM)]
@@ -112,6 +113,7 @@ def _parse_irregular(lines: list[str], cell: str, record: Record, options: ReadO
     symbols = [line[76:78].strip() for line in lines]
     record.numbers = np.array([NUMBERS.get(symbol, 0) if symbol.isalpha() else 0 for symbol in symbols], np.uint8)
     names = [line[12:16].strip() for line in lines]
+    record.numbers[np.isin(record.numbers, metals_that_are_names(record))] = 0
     if not record.numbers.all():
         residues, ids = [line[17:21].strip() for line in lines], [line[17:27] for line in lines]
         elements_from_names(record, names, options, residues, ids, _by_alignment(lines))

@@ -9,7 +9,7 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from molmill.elements import SYMBOLS
-from molmill.formats.atom_names import elements_from_names
+from molmill.formats.atom_names import elements_from_names, metals_that_are_names
 from molmill.formats.atom_types import elements_of_types, leave_out_massless
 from molmill.formats.options import ReadOptions
 from molmill.formats.output import Originals, complete_charges, element_symbols, one_line, property_texts
@@ -154,7 +154,8 @@ def _set_elements(
     if not options.types or options.type_numbers.keys().isdisjoint(as_words(species)):
         with suppress(RecordError):
             record.numbers = elements(species)
-            return
+            if options.length_unit or not metals_that_are_names(record, species):
+                return
     names = as_words(species)
     # A symbol such as Ca is one whatever the others are, but in the company of names, CA is a name too.
     is_symbol = {name: name in SYMBOLS and name not in options.type_numbers for name in set(names)}
