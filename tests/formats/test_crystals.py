@@ -200,3 +200,27 @@ def test_vasps_wrapped_species_touching_numbers_and_missing_elements(tmp_path):
 def test_real_cifs_agree_with_ase(data):
     path = data / "wild/cod_1544173.cif"
     assert_same_crystal(molmill.read(path).to_ase()[0], ase.io.read(path))
+
+
+@pytest.mark.parametrize(
+    ("name", "first", "later", "frames"),
+    [
+        ("md.vasp", "Direct", "Direct", 2),
+        ("md.xdatcar", "Direct", "", 2),
+        ("CONTCAR", "", "", 1),
+        ("a.vasp", "Direct", "", 1),
+    ],
+)
+def test_a_vasp_files_name_tells_further_frames_from_velocities(tmp_path, name, first, later, frames):
+    header = "salt\n1.0 # scale\n3.3 0 0\n0 3.3 0\n0 0 3.3\nNa Cl\n1 1 # atoms\n"
+    text = header + "".join(f"{mode}\n0 0 0\n.5 .5 .5\n" for mode in (first, later))
+    assert len(molmill.read(saved(tmp_path, name, text))) == frames
+
+
+def test_the_last_model_of_a_pdb_that_was_cut_off_is_rejected(tmp_path):
+    atoms = [f"HETATM{n:5} AR    AR A{n:4}    {4.0 * n:8.3f}   0.000   0.000\n" for n in (1, 2, 3)]
+    whole = f"MODEL 1\n{''.join(atoms)}ENDMDL\nMODEL 2\n"
+    structures, [rejection] = parsed(tmp_path, "a.pdb", whole + "".join(atoms[:2]))
+    assert len(structures) == 1 and "record 2" in rejection.source and "truncated" in rejection.cause
+    for rest in "".join(atoms), "".join(atoms[:2]) + "ENDMDL\n":
+        assert len(molmill.read(saved(tmp_path, "a.pdb", whole + rest))) == 2

@@ -204,3 +204,26 @@ def test_real_trajectories_agree_with_chemfiles(data):
     assert_agrees_with_chemfiles(kinase, folder / "adk_oplsaa.xtc", is_atom)
     solvated = molmill.read(folder / "solvated.lmp", types={1: "C", 4: "Cl", 8: "Li"})
     assert_agrees_with_chemfiles(solvated, folder / "solvated.lmp", kind="LAMMPS Data")
+
+
+def dump(columns, *rows):
+    head = f"ITEM: TIMESTEP\n0\nITEM: NUMBER OF ATOMS\n{len(rows)}\nITEM: BOX BOUNDS pp pp pp\n" + "0 2.87\n" * 3
+    return f"{head}ITEM: ATOMS {columns}\n" + "".join(f"{row}\n" for row in rows)
+
+
+def test_a_restart_that_is_appended_to_a_cut_line_loses_no_frame(tmp_path):
+    frame = dump("id element x y z", "1 Fe 0 0 0", "2 Fe 1.435 1.435 1.435")
+    structures, [rejection] = parsed(tmp_path, "a.dump", frame + frame[:-3] + frame + frame)
+    assert list(structures.ids) == [0, 2, 3] and "truncated" in rejection.cause
+
+
+def test_the_elements_and_masses_that_stand_for_none_in_lammps_prove_nothing(tmp_path):
+    unnamed = dump("id type element x y z", "1 1 C 0 0 0", "2 2 C 1.435 1.435 1.435")
+    unweighed = LAMMPS_DATA.replace("15.9994", "1.0").replace("1.008", "1").replace("1e-100", "1")
+    for name, text in ("a.dump", unnamed), ("a.lmp", unweighed.replace("xlo xhi", "xlo  xhi")):
+        structures, [rejection] = parsed(tmp_path, name, text)
+        assert not len(structures) and "data.types" in rejection.cause
+
+
+def test_a_gro_titles_time_can_have_an_exponent(tmp_path):
+    assert molmill.read(saved(tmp_path, "a.gro", GRO.replace("t= 0.5", "t= 1e+06"))).fields["time"] == 1e6

@@ -19,7 +19,7 @@ from molmill.record import Record, RecordError
 from molmill.units import NANOMETRE
 
 _NUMBERS_START = 20  # characters before an atom's x: its residue's number and name, and its own name and number
-_STAMP = re.compile(r"\b(t|step)= *([-+]?[\d.]+)")  # as trjconv adds them to the title
+_STAMP = re.compile(r"\b(t|step)= *([-+]?[\d.]+(?:[eE][-+]?\d+)?)")  # as trjconv adds them to the title
 _BOX_PLACES = [0, 4, 8, 1, 2, 3, 5, 6, 7]  # where each number of the last line stands in the cell
 _MAX_ATOM_LINE = 200  # characters of an atom's line that are kept
 

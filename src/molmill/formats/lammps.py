@@ -15,7 +15,8 @@ from molmill.units import give_units
 
 # The unit of forces in the two of LAMMPS's unit styles whose lengths are in Å.
 _UNITS = {"metal": {"forces": "eV/Å"}, "real": {"forces": "kcal/mol/Å"}}
-_START = marker("ITEM: TIMESTEP")
+_TIMESTEP = "ITEM: TIMESTEP"
+_START = marker(_TIMESTEP)
 _COUNT = re.compile(r"ITEM: NUMBER OF ATOMS\s+([0-9]{1,15})")
 _POSITIONS = [[f"{axis}{form}" for axis in "xyz"] for form in ("", "u", "s", "su")]
 _VECTORS = {  # the columns of each
@@ -32,7 +33,7 @@ def split(stream: IO[bytes], source: str, options: ReadOptions) -> Iterator[Fram
     A dump states its units only with `dump_modify units yes`, and then only before its first frame.
     """
     stated = ""
-    for record, piece in enumerate(pieces(stream, _START)):
+    for record, piece in enumerate(_time_steps(stream)):
         if units := re.search(r"ITEM: UNITS\s+(\w+)", piece[:200]):
             stated = units[1]
         check_unit_style(stated, options)
@@ -40,6 +41,15 @@ def split(stream: IO[bytes], source: str, options: ReadOptions) -> Iterator[Fram
             count = _COUNT.search(piece)
             atoms = int(count[1]) if count else 0
             yield Frame(source, record, "lammps", atoms, f"ITEM: UNITS\n{stated}\n{piece}")
+
+
+def _time_steps(stream: IO[bytes]) -> Iterator[str]:
+    """Cut a dump before each time step. A restart appends its first one to the line at which a run was killed."""
+    for piece in pieces(stream, _START):
+        while (glued := piece.find(_TIMESTEP, 1)) > 0:
+            yield piece[:glued]
+            piece = piece[glued:]
+        yield piece
 
 
 def check_unit_style(style: str, options: ReadOptions) -> None:
@@ -66,6 +76,8 @@ def parse(frame: Frame, record: Record, options: ReadOptions) -> None:
     cell, origin, record.pbc = _box(box_head, box_body)
     record.cell = cell.ravel()
     names, body = items["ATOMS"]
+    if not body.endswith("\n"):
+        raise RecordError("truncated: its atoms stop within a line")
     _read_atoms(names, body, frame.atoms, record, options, cell=cell, origin=origin)
     style = items["UNITS"][1].strip()
     give_units(record, _UNITS.get(style, {}))
@@ -81,7 +93,7 @@ def _read_atoms(
     label = next((name for name in ("element", "type", "typelabel") if name in names), None)
     if not axes or not label:
         raise RecordError(f"it needs x, y, z and element or type among its columns: {' '.join(names)[:80]}")
-    if options.types and "type" in names:
+    if "type" in names and (options.types or _has_default_elements(names, body)):
         label = "type"
     skipped = {"element", "type", "typelabel", *(name for parts in _POSITIONS for name in parts)}
     fields = [name for name in dict.fromkeys(names) if name not in skipped]
@@ -103,6 +115,17 @@ def _read_atoms(
     order = np.argsort(record.atom_fields.pop("id", np.arange(atoms)), kind="stable")
     keep_atoms(record, order)
     leave_out_massless(record, np.asarray(labels)[order])
+
+
+def _has_default_elements(names: list[str], body: str) -> bool:
+    """Tell whether atoms of several types are all called C, which LAMMPS writes unless it is told their elements."""
+    if "element" not in names:
+        return False
+    element, kind = names.index("element"), names.index("type")
+    if body[: body.find("\n")].split()[element : element + 1] != ["C"]:
+        return False
+    words = body.split()
+    return set(words[element :: len(names)]) == {"C"} and len(set(words[kind :: len(names)])) > 1
 
 
 def _box(head: list[str], body: str) -> tuple[np.ndarray, np.ndarray, list[bool]]:

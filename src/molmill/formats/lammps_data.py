@@ -93,6 +93,8 @@ def _elements(
     labels = {row[0]: row[1] for row in rows("Atom Type Labels")}
     numbered = {label: kind for kind, label in labels.items()}
     masses = {numbered.get(row[0], row[0]): number(row[1]) for row in rows("Masses")}
+    if set(masses.values()) == {1}:  # placeholders, as for a relaxation, in which masses play no part
+        masses = {}
     comments = {numbered.get(row[0], row[0]): row[2] for row in rows("Masses") if len(row) > 2}
     stated = {numbered.get(kind, kind): number for kind, number in options.type_numbers.items()}
     for kind, name in (comments | labels).items():

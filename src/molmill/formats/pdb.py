@@ -30,10 +30,18 @@ _MAX_DECIMAL_SERIAL = 99_999
 
 
 def split(stream: IO[bytes], source: str, options: ReadOptions) -> Iterator[Frame]:
-    """Yield a frame for each model, with the cell and the name that were last stated before it."""
-    record = 0
+    """Yield a frame for each model, with the cell and the name that were last stated before it.
+
+    A last model that has no end, and fewer atoms than the one before it, was cut off.
+    """
+    record = previous_atoms = 0
+    held: Frame | None = None  # a model that nothing has ended yet
     header: dict[str, str] = {}
     for piece in pieces(stream, _END):
+        if held:
+            yield held
+            previous_atoms = held.atoms if piece.startswith("END") else 0
+            held = None
         # A piece after the first begins with the MODEL or END at which it was cut, where gemmi would stop.
         body = piece[piece.find("\n") :] if piece.startswith(("END", "MODEL")) else "\n" + piece
         start = _first_atom(body)
@@ -42,7 +50,11 @@ def split(stream: IO[bytes], source: str, options: ReadOptions) -> Iterator[Fram
             record += 1
             atoms = sum(body.count(f"\n{word}", start) for word in _ATOM)
             stated = "".join(f"\n{key}{rest}" for key, rest in header.items())
-            yield Frame(source, record, "pdb", atoms, stated + body[start:])
+            held = Frame(source, record, "pdb", atoms, stated + body[start:])
+    if held and held.atoms < previous_atoms:
+        raise RecordError(f"truncated: it has no END, and only {held.atoms} of the last model's {previous_atoms} atoms")
+    if held:
+        yield held
 
 
 def _first_atom(text: str) -> int:

@@ -70,7 +70,7 @@ FORMATS = {
         (".lammps-data",),
         lammps_data.split,
         {"lammps-data": lammps_data.parse},
-        signature=rb"(?s)\n[ \t]*\d+[ \t]+atoms\s.{0,4000}?(?:xlo xhi|avec)",
+        signature=rb"(?s)\n[ \t]*\d+[ \t]+atoms\s.{0,4000}?(?:xlo[ \t]+xhi|avec)",
     ),
     "gro": Format((".gro",), gro.split, {"gro": gro.parse}),
     "xtc": Format((".xtc",), trajectories.split_xtc, {}),

@@ -20,6 +20,7 @@ from molmill.record import Record, RecordError
 _CELL_LINES = 5  # a title, a scale and three cell vectors
 _HEADER = 7  # lines, with those of the elements and of their counts
 _MODE = re.compile(r"\s*(?:(?:direct|cartesian)(?:\s+configuration.*)?|konfig.*)\s*", re.IGNORECASE)
+_COMMENT = re.compile(r"[!#].*")
 _TOUCHING = re.compile(r"(?<=\d)-")  # a minus sign that follows a number which has filled its column
 _MAX_ATOM_LINE = 200  # characters of an atom's line that are kept
 
@@ -31,19 +32,23 @@ def split(stream: IO[bytes], source: str, options: ReadOptions) -> Iterator[Fram
     """
     text = lines(stream)
     cell_lines = list(islice(text, _CELL_LINES))
+    name = source.rpartition("/")[2].upper()
+    is_poscar = "POSCAR" in name or "CONTCAR" in name
     record = 0
     while cell_lines:
         header, mode = _header(cell_lines, text)
         atoms = sum(_counts(header[-1]))
         check_count(atoms)
         # What follows the atoms of a POSCAR is their velocities, and not another configuration.
-        is_trajectory = not mode.strip() or "onfig" in mode or "XDATCAR" in source.rpartition("/")[2]
+        is_trajectory = "onfig" in mode or "XDATCAR" in name or not (mode.strip() or is_poscar)
         first_rows: list[str] = []
         while True:
             record += 1
             rows = [line[:_MAX_ATOM_LINE] for line in islice(chain(first_rows, text), atoms)]
             yield Frame(source, record, "vasp", atoms, "\n".join([*header, mode, *rows, ""]))
             following = _up_to_text(text)
+            # Velocities follow a blank line or the word Cartesian.
+            is_trajectory |= not is_poscar and "".join(following).strip().lower() == "direct"
             if not following or not is_trajectory:
                 break
             if _MODE.fullmatch(following[-1]):
@@ -95,7 +100,7 @@ def _header(cell_lines: list[str], text: Iterator[str]) -> tuple[list[str], str]
     symbols: list[str] = []
     counts: list[str] = []
     for line in text:
-        words = line.partition("!")[0].split()
+        words = _COMMENT.sub("", line).split()
         if not counts and words and not words[0].lstrip("-").isdigit():
             symbols += words
         else:
@@ -121,7 +126,7 @@ def parse(frame: Frame, record: Record, options: ReadOptions) -> None:
     """Fill the record with a POSCAR's periodic cell and its Cartesian positions, both scaled to Å."""
     *header, mode, body = frame.text.split("\n", _HEADER + 1)
     record.name = header[0].strip()
-    rows = [_TOUCHING.sub(" -", line.partition("!")[0]).split() for line in header[1:5]]
+    rows = [_TOUCHING.sub(" -", _COMMENT.sub("", line)).split() for line in header[1:5]]
     scale, *vectors = (numbers(words[:3]) for words in rows)
     if len(scale) not in (1, 3) or any(len(row) != 3 for row in vectors) or not (np.abs(vectors) < 1e12).all():
         raise RecordError("its header does not hold a scale and three cell vectors")
