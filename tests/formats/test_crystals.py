@@ -224,3 +224,50 @@ def test_the_last_model_of_a_pdb_that_was_cut_off_is_rejected(tmp_path):
     assert len(structures) == 1 and "record 2" in rejection.source and "truncated" in rejection.cause
     for rest in "".join(atoms), "".join(atoms[:2]) + "ENDMDL\n":
         assert len(molmill.read(saved(tmp_path, "a.pdb", whole + rest))) == 2
+
+
+SALT = ["Na1 Na 0 0 0", "Cl1 Cl .5 .5 .5"]
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "_space_group_IT_number '225'",
+        "_space_group_name_H-M_ref 'F m -3 m'",
+        "_space_group.name_H-M_full 'F 4/m -3 2/m'",
+        "loop_\n_symmetry_space_group_name_H-M\n'F m -3 m'",
+        "_symmetry_space_group_name_H-M Fm-3m\n_symmetry_space_group_name_Hall '?'",
+    ],
+)
+def test_a_space_group_is_found_however_it_is_stated(tmp_path, statement):
+    assert_same_crystal(read(tmp_path, cif(SALT, more=statement)), bulk("NaCl", "rocksalt", 5.4, cubic=True))
+
+
+@pytest.mark.parametrize(
+    ("name", "short", "cell"),
+    [
+        ("P 21/n 21/m 21/a", "Pnma", (9, 10, 11, 90, 90, 90)),
+        ("P 63/m 2/m 2/c", "P63/mmc", (12, 12, 13, 90, 90, 120)),
+        ("I 4/m 2/c 2/m", "I4/mcm", (12, 12, 13, 90, 90, 90)),
+        ("R -3 2/m", "R-3m", (14, 14, 19, 90, 90, 120)),
+        ("Fd-3mZ", "F d -3 m :2", (30, 30, 30, 90, 90, 90)),
+    ],
+)
+def test_a_full_symbol_gives_the_crystal_of_the_short_one(tmp_path, name, short, cell):
+    ours, theirs = (read(tmp_path, cif(["A Ar .13 .32 .07"], cell, group)) for group in (name, short))
+    assert_same_crystal(ours, theirs)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (cif(SALT, more="_chemical_formula_sum 'Cl Na'\n_cell_formula_units_Z 4"), "names no space group"),
+        (cif(SALT, more="loop_\n_space_group_symop_magn_operation.xyz\nx,y,z,+1\n-x,-y,z,+1"), "only magnetic"),
+        (cif(["Na1 Na '0.5' 0 0 0"], columns="label type_symbol occupancy"), "occupancy of 0.5"),
+        (cif(["FeMg1 0 0 0"], columns="label"), "is a mixture"),
+        (cif(["SN1 0 0 0"], columns="label"), "types={SN1: Sn}"),
+    ],
+)
+def test_a_cif_that_would_give_another_crystal_is_refused(tmp_path, text, cause):
+    structures, [rejection] = parsed(tmp_path, "a.cif", text)
+    assert not len(structures) and cause in rejection.cause

@@ -28,6 +28,11 @@ _MAX_CHARACTERS = 500_000_000  # characters in a block
 _HAS_STRUCTURE = re.compile(r"_(?i:atom_site[_.]|cell[_.]length_a)")
 _MACROMOLECULAR = re.compile(r"_atom_site\.(?:label_asym_id|auth_asym_id|group_PDB)")
 _TYPE_SYMBOL = re.compile(r"([A-Za-z]{1,2})(?:[\d.]*[-+]?|[-+][\d.]+)")  # with its oxidation state, as in Fe3+
+_GROUP_NAMES = (
+    *("_space_group_name_h-m_alt", "_symmetry_space_group_name_h-m"),
+    *("_space_group_name_h-m_full", "_space_group_name_h-m_ref"),
+)
+_OTHER_OPERATIONS = ("_space_group_symop_magn", "_space_group_symop_ssg")
 _CELL = [f"_cell_length_{axis}" for axis in "abc"] + [f"_cell_angle_{name}" for name in ("alpha", "beta", "gamma")]
 
 
@@ -163,19 +168,22 @@ def _of_label(label: str, block: Block, record: Record) -> int | None:
 
 
 def _is_mixture(text: str) -> bool:
-    """Tell whether a symbol or label names several elements, as Nb,Zr and 0.8Nb + 0.2Zr do."""
+    """Tell whether a symbol or label names several elements, as FeMg1, Nb,Zr and 0.8Nb + 0.2Zr do."""
+    if len(text) >= 4 and text[:2] in SYMBOLS and text[2:4] in SYMBOLS:
+        return True
     return re.search(r"[A-Za-z][\d.]*\s*[,+/]\s*[\d.]*\s*[A-Z]|[A-Za-z]0?\.\d+[A-Z]", text) is not None
 
 
 def _no_element(text: str, site: str) -> str:
     if _is_mixture(text):
         return f"it is disordered: {site} is a mixture, {text[:30]!r}; give an ordered model"
-    return f"unknown element {text[:20]!r} at {site}. Say which, as in data.types={{{text[:20]}: O}}"
+    example = SYMBOLS[(possible_elements(text).candidates or (8,))[-1] or 8]
+    return f"unknown element {text[:20]!r} at {site}. Say which, as in data.types={{{text[:20]}: {example}}}"
 
 
 def _place_atoms(block: Block, site_numbers: np.ndarray, record: Record, options: ReadOptions) -> FilledCell:
     """Give the record its cell and the positions of all its atoms. A block without a cell is a molecule."""
-    parameters = [record.fields.get(tag[1:], math.nan) for tag in _CELL]
+    parameters = [(block.numbers(tag) or [math.nan])[0] for tag in _CELL]
     axes = [block.numbers(f"_atom_site_fract_{axis}") for axis in "xyz"]
     is_fractional = bool(axes[0])
     if not is_fractional:
@@ -194,19 +202,31 @@ def _place_atoms(block: Block, site_numbers: np.ndarray, record: Record, options
     cell = cell_vectors(parameters)
     fractions = coordinates if is_fractional else coordinates @ np.linalg.inv(cell)
     agrees = partial(_has_stated_counts, block, site_numbers, record)
-    filled = fill_cell(parameters, fractions, _symmetry(block, record, options), agrees)
+    symmetry = _symmetry(block, options)
+    filled = fill_cell(parameters, fractions, symmetry, agrees)
+    if not (symmetry.operations or symmetry.hall or symmetry.name or symmetry.number):
+        _check_is_whole_cell(block, site_numbers, record)
     record.positions, record.cell, record.pbc = filled.fractions @ cell, cell.ravel(), (True,) * 3
     return filled
 
 
-def _symmetry(block: Block, record: Record, options: ReadOptions) -> Symmetry:
+def _check_is_whole_cell(block: Block, site_numbers: np.ndarray, record: Record) -> None:
+    """Raise `RecordError` if a block names no space group, and yet shows that its sites are only a part of the cell."""
+    heavy_atoms = sum(amount for number, amount in block.formula().items() if number > 1)
+    is_short = np.count_nonzero(site_numbers > 1) < 0.99 * heavy_atoms * record.fields.get("cell_formula_units_z", 0)
+    if is_short or any(tag.startswith(_OTHER_OPERATIONS) for tag in block.loops):
+        sign = "its formula and Z need more atoms" if is_short else "it has only magnetic or superspace operations"
+        raise RecordError(f"it names no space group, and {sign}; add the group's name or its symmetry operations")
+
+
+def _symmetry(block: Block, options: ReadOptions) -> Symmetry:
     origin = block.text("_space_group_it_coordinate_system_code")[:1]
-    number = record.fields.get("space_group_it_number") or record.fields.get("symmetry_int_tables_number")
+    number = block.text("_space_group_it_number", "_symmetry_int_tables_number")
     return Symmetry(
         operations=block.texts("_space_group_symop_operation_xyz") or block.texts("_symmetry_equiv_pos_as_xyz"),
         hall=block.text("_space_group_name_hall", "_symmetry_space_group_name_hall"),
-        name=block.text("_space_group_name_h-m_alt", "_symmetry_space_group_name_h-m"),
-        number=int(number or 0),
+        name=block.text(*_GROUP_NAMES),
+        number=int(number[:3]) if number[:3].isdecimal() else 0,
         origin=origin if origin in ("1", "2") else str(options.origin_choice or ""),
     )
 

@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 from molmill.elements import NUMBERS
 
-_WANTED_LOOPS = ("_atom_site_", "_symmetry_equiv_", "_space_group_symop_")
+_WANTED_LOOPS = ("_atom_site_", "_symmetry_", "_space_group_")
 
 
 class Block(NamedTuple):
     """What a data block says, by tags in lower case and with an underscore for the dot of newer dictionaries."""
 
     items: dict[str, str]  # its single values, with their quotes
-    loops: dict[str, list[str]]  # the columns of its sites and its symmetry operations
+    loops: dict[str, list[str]]  # the columns of its sites and its symmetry
     syntax: ModuleType  # gemmi.cif, which is imported only once a CIF is read
 
     @classmethod
@@ -41,13 +41,14 @@ class Block(NamedTuple):
     def text(self, *tags: str) -> str:
         """Return the first single value that any of these tags has, or an empty text."""
         for tag in tags:
-            if tag in self.items and (text := self.syntax.as_string(self.items[tag]).strip()):
+            values = self._values(tag)
+            if len(values) == 1 and (text := self.syntax.as_string(values[0]).strip()) not in ("", "?"):
                 return text
         return ""
 
     def numbers(self, tag: str) -> list[float]:
         """Return a tag's values without their standard uncertainties, and with NaN for a missing one."""
-        return list(map(self.syntax.as_number, self._values(tag)))
+        return [self.syntax.as_number(value.strip("'\" ")) for value in self._values(tag)]
 
     def _values(self, tag: str) -> list[str]:
         return self.loops.get(tag) or ([self.items[tag]] if tag in self.items else [])

@@ -92,9 +92,7 @@ def _named_groups(symmetry: Symmetry, cell: Any) -> list[Any]:
     """Return the settings that the Hermann–Mauguin symbol allows, or else those of the group's number."""
     import gemmi
 
-    # Programs write a screw axis as 2_1, 2(1) or 2~1~, and ICSD marks the origins with S and Z.
-    name = re.sub(r"[_~]|\((?=\d\))|(?<=\(\d)\)", "", symmetry.name)
-    name = re.sub(r"\s+(?:S|O1)$", ":1", re.sub(r"\s+(?:Z|O2)$", ":2", name))
+    name = _usual_spelling(symmetry.name)
     if name:
         found = [gemmi.find_spacegroup_by_name(name, cell.alpha, cell.gamma, own) for own in symmetry.origin or "12"]
         if found[0] is not None:
@@ -103,6 +101,19 @@ def _named_groups(symmetry: Symmetry, cell: Any) -> list[Any]:
     return [
         group for group in gemmi.spacegroup_table_itb() if group.number == symmetry.number and group.ext != other_origin
     ]
+
+
+def _usual_spelling(name: str) -> str:
+    """Spell a Hermann–Mauguin symbol as gemmi's tables do."""
+    # Programs write a screw axis as 2_1, 2(1) or 2~1~, and ICSD marks the origins with S and Z.
+    name = re.sub(r"[_~]|\((?=\d\))|(?<=\(\d)\)", "", name)
+    name = re.sub(r"\s*(?:S|O1)$", ":1", re.sub(r"\s*(?:Z|O2)$", ":2", name))
+    if "1" in name.split():  # the full symbol of a monoclinic group, which alone tells its unique axis
+        return name
+    # Any other full symbol also names the axes that the planes imply, as F 4/m -3 2/m does for F m -3 m.
+    if name.count("/") > 1 or " -3 " in name:
+        return re.sub(r"(?<= )(?:21?|4[12]?(?=/\w -3))/", "", name)
+    return name
 
 
 def _filled_by_group(crystal: Any, group: Any) -> FilledCell:
