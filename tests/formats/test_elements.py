@@ -128,6 +128,8 @@ def test_a_mol2_without_charges_has_the_total_that_its_types_and_bonds_imply(tmp
     ions += ["C[O-]", "[NH3+]CC(=O)[O-]", "c1c[nH+]c[nH]1", "[O-]c1ccccc1"]
     neutral = ["C[N+](=O)[O-]", "c1cc[nH]c1", "CS(C)(=O)=O", "CS(C)=O", "CN=[N+]=[N-]", "C[N+](C)(C)[O-]", "CC(=O)O"]
     neutral += ["O=c1cccc[nH]1", "O=C=O", "CP(C)(C)=O", "c1ccn2cccc2c1", "CC#N"]
+    ions += ["C[S-]", "Cn1ccnc1Cc1nnn[n-]1", "CS(=O)(=O)[N-]C(C)=O", "C[S+](C)C", "C[P+](C)(C)C", "F[B-](F)(F)C"]
+    neutral += ["O=c1ccn(C)cc1", "S=c1cccc[nH]1", "N=c1ccccn1C", "O=c1c(C(=O)O)cn(C)c2ccccc12", "Cn1cnnn1"]
     for smiles in ions + neutral:
         mol = embedded(smiles)
         text = pybel.readstring("mol", Chem.MolToMolBlock(mol)).write("mol2", opt={"u": None})

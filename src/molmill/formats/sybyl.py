@@ -11,6 +11,8 @@ _SYMBOLS = frozenset(SYMBOLS[1:])
 _CATIONS = {"Li": 1, "Na": 1, "K": 1, "Rb": 1, "Cs": 1, "Mg": 2, "Ca": 2, "Sr": 2, "Ba": 2, "Zn": 2}
 _HALIDES = ("F", "Cl", "Br", "I")
 _NEUTRAL_OXYGENS = {"C": 1, "P": 1, "S": 2, "Cl": 3}  # terminal oxygens that such an atom holds without a charge
+# The charges of a thiolate, an amide anion, a borate, a sulfonium and a phosphonium, by element and number of bonds.
+_IONS_BY_SINGLE_BONDS = {("S", 1): -1, ("N", 2): -1, ("B", 4): -1, ("S", 3): 1, ("P", 4): 1}
 
 
 def set_elements(record: Record, types: list[str], names: list[str], options: ReadOptions) -> None:
@@ -67,13 +69,23 @@ def total_charge(record: Record, types: list[str]) -> int:
             is_alkoxide = symbol == "C" and len(ends) == 1 and partners[atom][ends[0]] == 1 and is_saturated
             neutral = 0 if is_alkoxide else _NEUTRAL_OXYGENS.get(symbol, len(ends))
             charge -= max(0, len(ends) - neutral)
-    # An imidazolium's nitrogens each look like a pyrrole's. Only the odd electron that is left over shows its charge.
-    has_azole = any(
-        symbol == "N" and len(bonds) == 3 and AROMATIC in bonds.values()
-        for symbol, bonds in zip(symbols, partners, strict=True)
-    )
     is_odd = (int(record.numbers.sum(dtype=np.int64)) - charge) % 2 == 1
-    return charge + (has_azole and has_hydrogens and is_odd)
+    return charge + _charge_of_odd_electron(partners, symbols) if has_hydrogens and is_odd else charge
+
+
+def _charge_of_odd_electron(partners: list[dict[int, int]], symbols: list[str]) -> int:
+    """Return the charge in e of a group that only the molecule's odd number of electrons proves to be an ion, or 0."""
+    atoms = list(zip(symbols, partners, strict=True))
+    with_single_bonds = [(symbol, len(bonds)) for symbol, bonds in atoms if set(bonds.values()) == {1}]
+    by_valence = sum(_IONS_BY_SINGLE_BONDS.get(atom, 0) for atom in with_single_bonds)
+    if by_valence % 2:
+        return by_valence
+    # A tetrazolide has four bare nitrogens in a row, so two of them lie between two others.
+    bare = {atom for atom, (symbol, bonds) in enumerate(atoms) if symbol == "N" and len(bonds) == 2}
+    if sum(bare.issuperset(partners[atom]) and AROMATIC in partners[atom].values() for atom in bare) == 2:
+        return -1
+    # An imidazolium's nitrogens each look like a pyrrole's.
+    return int(any(symbol == "N" and len(bonds) == 3 and AROMATIC in bonds.values() for symbol, bonds in atoms))
 
 
 def _is_cationic_nitrogen(atom: int, partners: list[dict[int, int]], symbols: list[str], types: list[str]) -> bool:
@@ -100,5 +112,11 @@ def _has_four_bonds(atom: int, partners: list[dict[int, int]], types: list[str])
     # Two steps along the ring either way reach two atoms. In a ring of five, those are bonded to each other.
     ring = [other for other, order in partners[atom].items() if order == AROMATIC]
     left, right = ({far for far, order in partners[near].items() if order == AROMATIC and far != atom} for near in ring)
-    is_pyridone = any(types[far] == "O.2" for near in (*ring, *left, *right) for far in partners[near])
+    opposite = {far for near in left for far in partners[near] if not right.isdisjoint(partners[far])}
+    # A pyridone and its kin have a double bond that leaves the ring.
+    is_pyridone = any(
+        types[far] == "O.2" or order == 2
+        for near in (*ring, *left, *right, *opposite)
+        for far, order in partners[near].items()
+    )
     return not is_pyridone and not any(far in partners[near] for near in left for far in right)
