@@ -186,3 +186,20 @@ def test_a_radical_is_marked_in_an_sdf_that_is_written_anew(tmp_path):
     s = molmill.read(saved(tmp_path, "a.sdf", sdf_text(embedded("C[CH2]"))))
     mol = Chem.MolFromMolBlock(WRITERS[".sdf"](s, None))
     assert Chem.MolToSmiles(mol) == "[CH2]C"
+
+
+def test_a_point_beside_decimal_commas_is_not_taken_for_a_decimal_point(tmp_path):
+    cause, row = rows_of(saved(tmp_path, "a.csv", "Canonical SMILES;ic50;logp\nC;12.500;0,5\nN;980;1,25\n"))
+    assert '"12.500" could have' in cause and row.fields == {"ic50": 980, "logp": 1.25}
+
+
+def test_a_stray_quote_swallows_no_rows(tmp_path):
+    sound = 'id,smiles\n"two\nlines",C\n'
+    assert rows_of(saved(tmp_path, "a.csv", sound))[0].name == "two\nlines"
+    assert "line 4 opens a quote" in rows_of(saved(tmp_path, "a.csv", sound + '"b,N\nc,O\n"d",CO\n'))[-1]
+
+
+def test_a_label_finds_a_name_whose_accent_is_a_character_of_its_own(tmp_path):
+    source = saved(tmp_path, "a.xyz", WATER.replace("water", "e\u0301ther") + WATER)
+    labels = saved(tmp_path, "labels.csv", "name,y\nwater,1.5\n\u00e9ther,2.5\n")
+    assert list(molmill.read(source, labels=labels).fields["y"]) == [2.5, 1.5]

@@ -35,6 +35,8 @@ class NumberStyle(NamedTuple):
         commas = [(column, cell) for column, cell in cells if column not in words and _WITH_COMMA.fullmatch(cell)]
         points = [(column, cell) for column, cell in cells if column not in words and _WITH_POINT.fullmatch(cell)]
         is_certain = separator == ";" or not all(_MAYBE_THOUSANDS.fullmatch(cell) for _, cell in commas)
+        if separator == ";" and commas and all(_MAYBE_THOUSANDS.fullmatch(cell) for _, cell in points):
+            points = []  # beside decimal commas, 1.234 does not prove a decimal point
         has_decimal_commas = bool(commas) and not points and is_certain
         return cls(has_decimal_commas, frozenset(column for column, _ in (points or commas * is_certain)), words)
 

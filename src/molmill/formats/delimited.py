@@ -57,20 +57,37 @@ def find_separator(text: str, options: ReadOptions) -> str:
 
 
 def rows_of(text: str, separator: str) -> Iterator[Row]:
-    """Yield each row that is not empty. Raise `RecordError` for a quote that would swallow the rest of the table."""
+    """Yield each row that is not empty. Raise `RecordError` for a quote that would swallow the rows below it."""
     csv.field_size_limit(MAX_LINE)
-    # A last line is added, which ends up in a cell only if that cell's quote is still open.
-    lines = chain((line[0] for line in _LINE.finditer(text)), [_END_OF_TABLE])
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    lines_of_row: list[str] = []
+
+    def lines() -> Iterator[str]:
+        # A last line is added, so that a quote which is still open at the end spans several lines too.
+        for line in chain((match[0] for match in _LINE.finditer(text)), [_END_OF_TABLE]):
+            lines_of_row.append(line)
+            yield line
+
+    reader = csv.reader(lines(), delimiter=separator, skipinitialspace=True)
     start = 1
     try:
         for row in reader:
             if row == [_END_OF_TABLE]:
                 return
-            if row and row[-1].endswith(_END_OF_TABLE):
+            is_runaway = reader.line_num > start and not _has_sound_quotes(lines_of_row, separator)
+            lines_of_row.clear()
+            if is_runaway:
                 raise RecordError(f"line {start} opens a quote that is never closed")
             if any(cells := [cell.strip() for cell in row]):
                 yield Row(start, cells)
             start = reader.line_num + 1
     except csv.Error as error:
         raise RecordError(f"line {start}: {error}") from None
+
+
+def _has_sound_quotes(lines: list[str], separator: str) -> bool:
+    """Tell whether each quote in a row's lines ends with its cell. A stray one ends at the start of a later cell."""
+    try:
+        list(csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True))
+    except csv.Error:
+        return False
+    return True

@@ -6,7 +6,10 @@ from typing import NamedTuple
 
 from molmill.formats.text import MISSING, as_number
 
-SMILES_COLUMNS = ("smiles", "isomeric_smiles", "canonical_smiles", "isomericsmiles", "canonicalsmiles", "smi")
+SMILES_COLUMNS = (
+    *("smiles", "isomeric_smiles", "isomeric smiles", "isomericsmiles"),
+    *("canonical_smiles", "canonical smiles", "canonicalsmiles", "smi"),
+)
 NAME_COLUMNS = (
     *("name", "mol_id", "id", "molecule", "molecule_id", "mol_name", "compound", "compound_id", "compound id"),
     *("title", "identifier", "cid", "file", "filename"),

@@ -1,5 +1,6 @@
 """The ways in which a cell of a table can name a structure: by its name, its file, its folder or one of its fields."""
 
+import unicodedata
 from typing import NamedTuple
 
 from molmill.formats.text import stem
@@ -74,6 +75,9 @@ def _part_of_path(path: str, part: str) -> str:
 
 
 def _plain(name: str) -> str:
-    """Write a whole number in one way, because spreadsheets turn 007 into 7 and data frames turn 7 into 7.0."""
+    """Write a whole number or an accent in one way.
+
+    Spreadsheets turn 007 into 7, data frames turn 7 into 7.0, and macOS parts an accent from its letter in file names.
+    """
     digits = name.removesuffix(".0")
-    return (digits.lstrip("0") or "0") if digits.isdecimal() else name
+    return (digits.lstrip("0") or "0") if digits.isdecimal() else unicodedata.normalize("NFC", name)
