@@ -11,8 +11,10 @@ from rdkit import Chem
 
 import molmill
 from molmill import Structures
+from molmill.formats.output import Original
 from molmill.formats.records import placeholders
 from molmill.formats.table import WRITERS
+from molmill.inputs.frames import frames
 from molmill.rejections import Rejection
 
 NAMES = ['=a "b" \\ c', "$$$$", "two\nlines @<TRIPOS>ATOM"]
@@ -78,3 +80,16 @@ def test_molmill_reads_what_it_wrote(batch, tmp_path, suffix):
     again, [rejection] = parsed(tmp_path, f"a{suffix}", text)
     assert list(again.ids) == [0, 2] and rejection.name == "bad" and list(again.charges) == [-1, 0]
     assert again.fields["homo gap"][0] == -1.25 and list(again.numbers) == list(batch[:2].numbers)
+
+
+@pytest.mark.parametrize("suffix", [".xyz", ".sdf", ".mol2"])
+def test_a_whole_number_is_written_as_one(tmp_path, suffix):
+    s = molmill.read(saved(tmp_path, "a.sdf", sdf_text(embedded("O", cid=5280343))))
+    assert "5280343" in WRITERS[suffix](s, None, None).replace("=", " ").split()
+
+
+def test_a_mol2_keeps_the_comments_that_open_its_file(tmp_path):
+    text = "# Created by: a docking run\n" + pybel.readstring("sdf", sdf_text(embedded("O"))).write("mol2")
+    s = molmill.read(saved(tmp_path, "a.mol2", text))
+    [(_, frame)], [record] = frames(tmp_path / "a.mol2"), s.records()
+    assert WRITERS[".mol2"](s, None, {0: Original(frame.text, record)}) == text and list(s.tags) == ["read_from"]

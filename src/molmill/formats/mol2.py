@@ -47,7 +47,9 @@ def split(stream: IO[bytes], source: str, options: ReadOptions) -> Iterator[Fram
             counts = _COUNTS.match(piece)
             atoms = int(counts[1]) if counts else 1
             yield Frame(source, record, "mol2", atoms, comments + piece)
-        comments = "".join(re.findall(rf"(?m)^{PROPERTY}.*\n", piece)) if PROPERTY in piece else ""
+        # Other comments stay with the molecule before them, and those that open the file go with the first.
+        start = PROPERTY if record else "#"
+        comments = "".join(re.findall(rf"(?m)^{start}.*\n", piece)) if start in piece else ""
 
 
 def parse(frame: Frame, record: Record, options: ReadOptions) -> None:
@@ -96,7 +98,7 @@ def parse(frame: Frame, record: Record, options: ReadOptions) -> None:
 def _comment_key(line: str) -> str:
     """Return the name of the property in a comment "NAME: VALUE", or an empty string for another comment."""
     key, colon, _ = line.removeprefix(PROPERTY).partition(":")
-    return key.strip() if colon else ""
+    return key.strip() if colon and line.startswith(PROPERTY) else ""
 
 
 def _rows(sections: dict[str, list[str]], name: str, width: int) -> list[list[str]]:

@@ -36,7 +36,8 @@ def property_texts(record: Record, charge_key: str) -> dict[str, str]:
         if text and key.lower() != "name":
             # Under the key of the charge or the multiplicity, a word would keep the file from being read again.
             texts[f"{key}_input" if key.lower() in STATE_KEYS else key] = text
-    texts |= {key: repr(value) for key, value in record.fields.items()}
+    # A whole number may be an identifier, which would no longer match its source with ".0" after it.
+    texts |= {key: repr(value).removesuffix(".0") for key, value in record.fields.items()}
     texts |= {key: " ".join(map(repr, values.tolist())) for key, values in record.vector_fields.items()}
     texts[charge_key] = f"{record.charge:g}"
     if record.multiplicity:
