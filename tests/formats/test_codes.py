@@ -147,3 +147,9 @@ def test_vasp_runs_that_were_joined_keep_their_own_elements(tmp_path, name):
 def test_an_outcars_step_is_found_when_its_number_fills_the_column(tmp_path, number):
     text = made.outcar().replace("Iteration      2(", f"Iteration{number}(")
     assert list(molmill.read(saved(tmp_path, "OUTCAR", text)).fields["energy"]) == list(made.ENERGIES)
+
+
+def test_the_iterations_of_a_linear_response_are_not_the_ground_states(tmp_path):
+    response = '<scstep>\n<energy>\n<i name="e_fr_energy"> -1.0 </i>\n</energy>\n</scstep>\n' * 9
+    text = made.vasprun().replace("  <eigenvalues>", f"{response}  <eigenvalues>")
+    assert list(molmill.read(saved(tmp_path, "vasprun.xml", text)).fields["energy"]) == list(made.ENERGIES)

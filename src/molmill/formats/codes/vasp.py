@@ -150,11 +150,14 @@ def _xml_run(header: str) -> tuple[int, str, _Run]:
 def _xml_record(start: str, step: str, after: str, run: _Run) -> Record:
     from ase.io.vasp import read_vasp_xml
 
-    _, *iterations = step.split("<scstep>")
+    # The iterations that follow the structure are those of a linear response, and not of the ground state.
+    ground_state, tag, results = step.partition("<structure>")
+    results = tag + re.sub(r"(?s)<scstep>.*?</scstep>", "", results)
+    _, *iterations = ground_state.split("<scstep>")
     energies = [last_number(text.partition("</scstep>")[0], 'name="e_fr_energy">') for text in iterations[-2:]]
     known = [energy for energy in energies if energy is not None]
     run.check_convergence(len(iterations), known[1] - known[0] if len(known) == 2 else None)
-    document = f"{start}<calculation><scstep>{iterations[-1]}</calculation></modeling>"
+    document = f"{start}<calculation><scstep>{iterations[-1]}{results}</calculation></modeling>"
     record = run.record(next(read_vasp_xml(io.StringIO(document))))
     if "<structure>" in after:
         record.tags[NOT_READ] = _LEARNED_STEPS
