@@ -37,7 +37,7 @@ _HALOGENS = (9, 17, 35, 53)
 _NON_METALS = (1, 5, 6, 7, 8, 14, 15, 16, 33, 34, *_HALOGENS)
 # The metals whose symbols, in capitals, are also usual names of organic atoms.
 _SYMBOLS_LIKE_NAMES = "CA CD CE CN CO CS HG HO HS NA NB ND NH NO NP OG OS PA PB PD SB SC SG SN"
-_METALS_LIKE_NAMES = frozenset(NUMBERS[symbol] for symbol in _SYMBOLS_LIKE_NAMES.split())
+_METALS_LIKE_NAMES = [NUMBERS[symbol] for symbol in _SYMBOLS_LIKE_NAMES.split()]
 _SHORTEST_METAL_BONDS = 1.25, 1.5  # Å, to a hydrogen and to any other atom
 _SAMPLED_ATOMS = 3  # of one name, whose surroundings are examined
 _NEARBY_SITES = 3000  # before and after an atom in its file, among which its neighbours are looked for
@@ -102,10 +102,10 @@ def metals_that_are_names(record: Record, symbols: Sequence[str] | np.ndarray | 
     Programs that know no elements put atoms' names where the symbols belong, so HO can be a hydrogen there too. If the
     atoms' `symbols` are given, one that is spelt like Ho is trusted.
     """
-    found = []
-    for number in _METALS_LIKE_NAMES.intersection(record.numbers.tobytes()):
-        sites = np.flatnonzero(record.numbers == number)[:_SAMPLED_ATOMS].tolist()
-        if (symbols is None or not symbols[sites[0]].istitle()) and any(_is_organic(record, site) for site in sites):
+    numbers, found = record.numbers.tobytes(), []
+    for number in _METALS_LIKE_NAMES:
+        site = numbers.find(number)  # the first atom of this element
+        if site >= 0 and (symbols is None or not symbols[site].istitle()) and _is_organic(record, site):
             found.append(number)
     return found
 
