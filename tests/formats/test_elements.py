@@ -128,6 +128,8 @@ def test_a_mol2_without_charges_has_the_total_that_its_types_and_bonds_imply(tmp
     ions += ["C[O-]", "[NH3+]CC(=O)[O-]", "c1c[nH+]c[nH]1", "[O-]c1ccccc1"]
     neutral = ["C[N+](=O)[O-]", "c1cc[nH]c1", "CS(C)(=O)=O", "CS(C)=O", "CN=[N+]=[N-]", "C[N+](C)(C)[O-]", "CC(=O)O"]
     neutral += ["O=c1cccc[nH]1", "O=C=O", "CP(C)(C)=O", "c1ccn2cccc2c1", "CC#N"]
+    ions += ["C[S-]", "Cn1ccnc1Cc1nnn[n-]1", "CS(=O)(=O)[N-]C(C)=O", "C[S+](C)C", "C[P+](C)(C)C", "F[B-](F)(F)C"]
+    neutral += ["O=c1ccn(C)cc1", "S=c1cccc[nH]1", "N=c1ccccn1C", "O=c1c(C(=O)O)cn(C)c2ccccc12", "Cn1cnnn1"]
     for smiles in ions + neutral:
         mol = embedded(smiles)
         text = pybel.readstring("mol", Chem.MolToMolBlock(mol)).write("mol2", opt={"u": None})
@@ -141,3 +143,17 @@ def test_a_mol2_has_a_cell_only_if_its_atoms_fill_it(tmp_path):
     whole, part = (molmill.read(saved(tmp_path, "a.mol2", text.format(group))) for group in (1, 19))
     assert whole.pbc.all() and whole.cells[0].tolist() == np.diag([3.2, 3.3, 3.4]).tolist()
     assert not part.pbc.any() and "the cell" in part.tags["not_read"][0]
+
+
+@pytest.mark.parametrize("names", ["C O H H H HO", "CA OS H H H HO", "c os h h h ho"])
+def test_a_name_in_a_column_of_symbols_is_no_metal_at_a_bonds_length(tmp_path, names):
+    atoms = list(zip(names.split(), METHANOL, strict=True))
+    xyz = "6\n\n" + "".join(f"{name} {x} {y} {z}\n" for name, (x, y, z) in atoms)
+    assert symbols(tmp_path, "a.xyz", xyz) == "C O H H H H"
+    lines = [pdb(("LIG", [name], [place])).replace("    1 ", f"{n:5} ", 1) for n, (name, place) in enumerate(atoms, 1)]
+    text = "".join(f"{line[:54]}  1.00  0.00{line[12:16].strip():>12}\n" for line in lines)
+    assert symbols(tmp_path, "a.pdb", text) == "C O H H H H"
+
+
+def test_a_metal_in_capitals_stays_one_at_its_own_bonds_length(tmp_path):
+    assert symbols(tmp_path, "a.xyz", "3\n\nCO 0 0 0\nH 0 0 1.45\nO 0 1.62 0\n") == "Co H O"
