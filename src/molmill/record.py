@@ -110,6 +110,8 @@ class Record:
                 self.tags[key] = value
             else:
                 raise RecordError(f"its {key} is {value[:40]!r}, which is not a number")
+        elif lower in CHARGE_KEYS and value % 1 and (self.formal_charges is not None or self.notation):
+            self.fields[key] = value  # such as a mean charge in water, which no structure with formal charges has
         elif lower in CHARGE_KEYS:
             self.charge = value
         elif value in range(1000):

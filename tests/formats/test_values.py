@@ -64,6 +64,12 @@ def test_every_item_of_an_sdf_is_read(tmp_path):
     np.testing.assert_array_equal(record.atom_fields["q"], [-0.5, np.nan, 0.25])
 
 
+def test_a_fractional_charge_item_is_a_field_and_not_the_total_charge(tmp_path):
+    text = sdf_text(embedded("CCO")).replace("$$$$", "> <Charge>\n0.35\n\n$$$$")
+    ethanol = molmill.read(saved(tmp_path, "a.sdf", text))
+    assert ethanol.charges[0] == 0 and ethanol.fields["Charge"][0] == 0.35
+
+
 def test_an_xyz_file_has_the_pairs_of_its_comment_and_keeps_remarks_after_its_atoms(tmp_path):
     text = WATER.replace("water", " energy: -5.25 gnorm: 0.002 xtb: 6.6.1 (8d0f1dd)") + "\nMade on Monday\n"
     s = molmill.read(saved(tmp_path, "a.xyz", text))
