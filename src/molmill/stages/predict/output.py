@@ -52,14 +52,19 @@ def write_batch(
     prepared, causes = model.prepare(structures)
     assessed = model.assess_prepared(prepared)
 
-    everything = _with_predictions(model, _as_given(structures.without(causes), assessed.structures), assessed)
+    # The output shows the geometry that was predicted on. A mol2 file is the exception: it is usually a pose that is
+    # to get charges, so it keeps its coordinates and only names the force field.
+    keeps_coordinates = model.geometry == INPUT or suffix == ".mol2"
+    shown = _as_given(structures.without(causes), assessed.structures) if suffix == ".mol2" else assessed.structures
+    everything = _with_predictions(model, shown, assessed)
     if causes or unreadable:
         refused = _with_inputs_renamed(model, structures[list(causes)])
         refused = replace(refused, tags=refused.tags | {"rejected": np.array(list(causes.values()), object)})
         everything = Structures.concatenate([everything, refused, placeholders(unreadable)])
         everything = everything[np.argsort(everything.ids)]
     if suffix in WRITERS:
-        _write_structures(model, everything, _originals(batch, structures, suffix, options), suffix, path)
+        originals = _originals(batch, structures, suffix, options) if keeps_coordinates else {}
+        _write_structures(model, everything, originals, suffix, path)
     else:
         _write_table(model, everything, identifier_texts(batch, repeated, options), suffix, path, header)
 
