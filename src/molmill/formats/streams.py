@@ -160,13 +160,23 @@ def with_start(stream: IO[bytes]) -> tuple[bytes, IO[bytes]]:
     if _is_plain_file(stream):
         stream.seek(0)
         return start, stream
-    return start, io.BufferedReader(_Joined(chain([start], iter(lambda: stream.read(START_BYTES), b""))))
+    return start, _stream_of(chain([start], iter(lambda: stream.read(START_BYTES), b"")))
 
 
 def whole_lines(stream: IO[bytes]) -> IO[bytes]:
     """Return a stream of text without its last line, if that has no end."""
     lines = iter(lambda: stream.readline(_BLOCK), b"")
-    return io.BufferedReader(_Joined(line for line in lines if line.endswith(b"\n") or len(line) == _BLOCK))
+    return _stream_of(line for line in lines if line.endswith(b"\n") or len(line) == _BLOCK)
+
+
+def part_of(file: IO[bytes], start: int, stop: int) -> IO[bytes]:
+    """Return a range of an open file's bytes as a stream of its own."""
+    file.seek(start)
+    return _stream_of(file.read(min(_BLOCK, stop - place)) for place in range(start, stop, _BLOCK))
+
+
+def _stream_of(parts: Iterable[bytes]) -> IO[bytes]:
+    return io.BufferedReader(_Joined(parts))
 
 
 def _is_plain_file(stream: IO[bytes]) -> bool:

@@ -1,16 +1,15 @@
 """Dividing an input into portions that ranks can read side by side: some files, or a range of one file."""
 
-import io
 import mmap
 import re
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import NamedTuple
 
 from molmill.formats.options import ReadOptions
 from molmill.formats.records import Frame
-from molmill.formats.streams import suffixes
+from molmill.formats.streams import part_of, suffixes
 from molmill.formats.table import FORMATS, format_of
 from molmill.inputs.frames import InputFile, frames_of_files, listed_files, open_file
 
@@ -73,8 +72,9 @@ def frames_of_portion(portion: Portion, options: ReadOptions) -> Iterator[Frame]
     start, stop = _whole_records(file.path, entry.boundary, portion.byte_range)
     if start < stop:
         checked = file._replace(may_be_predictions=False)  # its first frame showed that it is not
-        numbered = frames_of_files([checked], options, lambda path: io.BufferedReader(_Range(path, start, stop)))
-        yield from (frame for _, frame in numbered)
+        with open_file(file.path) as whole:
+            numbered = frames_of_files([checked], options, lambda _: part_of(whole, start, stop))
+            yield from (frame for _, frame in numbered)
 
 
 def _whole_records(path: str, boundary: re.Pattern[bytes], bytes_range: range) -> tuple[int, int]:
@@ -86,28 +86,3 @@ def _whole_records(path: str, boundary: re.Pattern[bytes], bytes_range: range) -
             return match.end() if match else len(content)
 
         return next_boundary(bytes_range.start) if bytes_range.start else 0, next_boundary(bytes_range.stop)
-
-
-class _Range(io.RawIOBase):
-    """A range of a file's bytes, as a stream of its own."""
-
-    def __init__(self, path: str, start: int, stop: int) -> None:
-        self._file: IO[bytes] = open_file(path)
-        self._file.seek(start)
-        self._left = stop - start
-
-    def readable(self) -> bool:
-        """Tell `io.BufferedReader` that it may wrap this stream."""
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        """Fill the buffer with the next bytes of the range, and return their number."""
-        content = self._file.read(min(len(buffer), self._left))
-        self._left -= len(content)
-        buffer[: len(content)] = content
-        return len(content)
-
-    def close(self) -> None:
-        """Close the file."""
-        self._file.close()
-        super().close()

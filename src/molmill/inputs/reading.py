@@ -6,6 +6,7 @@ and plausibility checks reject what cannot be used.
 
 import os
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from molmill.chemistry.worker import isolated
 from molmill.errors import MolmillError
 from molmill.formats.components import add_components
 from molmill.formats.options import DEFAULTS, ReadOptions
-from molmill.formats.records import Numbered
+from molmill.formats.records import Frame, Numbered
 from molmill.formats.table import KNOWN
 from molmill.formats.xyz import qm9_index
 from molmill.inputs.files import input_files
@@ -38,17 +39,23 @@ PEEK = 2000  # records that are looked through for a field before any work start
 
 
 def parse_frames(
-    numbered: list[Numbered], options: ReadOptions = DEFAULTS, labels: Labels | None = None, compute: Compute = isolated
+    numbered: list[Numbered],
+    options: ReadOptions = DEFAULTS,
+    labels: Labels | None = None,
+    compute: Compute = isolated,
+    on_parsed: Callable[[Frame, Record], None] = lambda frame, record: None,
 ) -> tuple[Structures, list[Rejection]]:
     """Parse, label, build and check frames. Return the usable structures, and a rejection for each other frame.
 
     The structures' ids are their positions in the input, and they are tagged with their source. `compute` runs the
-    chemistry, and a caller that keeps those results passes its own.
+    chemistry, and a caller that keeps those results passes its own. `on_parsed` sees every record as its file has it,
+    before anything is changed or rejected.
     """
     records: dict[int, Record] = {}  # these two by position in the input
     causes: dict[int, str] = {}
     for position, frame in numbered:
         record, cause = parse_frame(frame, options)
+        on_parsed(frame, record)
         records[position] = record
         cause = cause or prepare(record, position, options, labels)
         if cause:

@@ -90,7 +90,6 @@ def _template() -> jinja2.Template:
     )
     environment.filters |= {
         "error": display.error,
-        "r2": display.fit_quality,
         "size": display.size,
         "duration": display.duration,
         "count": "{:,}".format,

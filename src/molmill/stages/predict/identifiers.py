@@ -1,12 +1,11 @@
 """The input's own columns that a table of predictions repeats, so that its user can tell which row is which."""
 
 from collections import defaultdict
-from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 
 from molmill.formats.options import ReadOptions
-from molmill.formats.records import NOTES, Numbered
+from molmill.formats.records import NOTES, Frame
 from molmill.formats.smiles import cells_of
 from molmill.formats.table import WRITERS
 from molmill.inputs.frames import frames, parse_frame
@@ -45,14 +44,13 @@ def identifier_columns(source: Path, options: ReadOptions, suffix: str) -> list[
     return [name for name in columns if name != "name"]
 
 
-def identifier_texts(batch: list[Numbered], columns: Sequence[str], options: ReadOptions) -> dict[str, list[str]]:
-    """Return each column's text for each frame, even one that is rejected. A table's cells are as they were read."""
-    texts: dict[str, list[str]] = {name: [] for name in columns}
-    for _, frame in batch if columns else ():
-        own = cells_of(frame) if frame.layout == "smiles" else _texts(parse_frame(frame, options)[0])
-        for name, column in texts.items():
-            column.append(own.get(name, ""))
-    return texts
+def add_identifiers(texts: dict[str, list[str]], frame: Frame, record: Record) -> None:
+    """Append a freshly parsed record's text to each of these columns. A table's cells are as they were read."""
+    if not texts:
+        return
+    own = cells_of(frame) if frame.layout == "smiles" else _texts(record)
+    for name, column in texts.items():
+        column.append(own.get(name, ""))
 
 
 def _texts(record: Record) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,7 +23,7 @@ from molmill.inputs.reading import parse_frames
 from molmill.models.model import Assessment, Model
 from molmill.record import READ_FROM
 from molmill.runtime.facts import PredictFacts
-from molmill.stages.predict.identifiers import identifier_texts
+from molmill.stages.predict.identifiers import add_identifiers
 from molmill.storage.shards import write_table
 from molmill.structures import NAMED_VALUES, Structures
 from molmill.targets import Target
@@ -48,7 +49,8 @@ def write_batch(
 
     `repeated` are the input's own columns that a table is to have, from `identifier_columns`.
     """
-    structures, unreadable = parse_frames(batch, options)
+    identifiers: dict[str, list[str]] = {name: [] for name in repeated}
+    structures, unreadable = parse_frames(batch, options, on_parsed=partial(add_identifiers, identifiers))
     prepared, causes = model.prepare(structures)
     assessed = model.assess_prepared(prepared)
 
@@ -66,7 +68,7 @@ def write_batch(
         originals = _originals(batch, structures, suffix, options) if keeps_coordinates else {}
         _write_structures(model, everything, originals, suffix, path)
     else:
-        _write_table(model, everything, identifier_texts(batch, repeated, options), suffix, path, header)
+        _write_table(model, everything, identifiers, suffix, path, header)
 
     rejections = [cause for cause in everything.tags["rejected"] if cause]
     return PredictFacts(
