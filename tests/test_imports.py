@@ -8,11 +8,12 @@ from runs import ROOT
 SOURCE = ROOT / "src/molmill"
 # A package imports only from the lines above its own.
 LAYERS = [
-    "errors elements kernels lanes decisions rejections display",
-    "gpus",
+    "errors elements formulas kernels decisions rejections display",
+    "gpus lanes",
     "record sections",
     "units",
     "structures",
+    "quantities",
     "storage targets",
     "descriptors",
     "chemistry",

@@ -11,6 +11,7 @@ with numpy.
 """
 
 import operator
+from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
 
@@ -19,6 +20,8 @@ from numba import extending, types
 from numba.core import cgutils
 from numba.cpython.unsafe import numbers as unsafe_numbers
 from numba.extending import models, overload, register_model
+
+from molmill.formulas import PROGRAMS, Place, Term, in_order
 
 intrinsic: Any = extending.intrinsic  # its callers leave out the first argument, which its annotation does not know
 
@@ -189,6 +192,61 @@ def any_below(_: Any, values: Any, limit: Any) -> Any:
         return _call_llvm(builder, "llvm.vector.reduce.or.v4i1", cgutils.bool_t, reduce(builder.or_, below))
 
     return types.boolean(values, limit), generate
+
+
+@intrinsic(prefer_literal=True)
+def run_program(_: Any, name: Any, starts: Any, strides: Any, channel: Any) -> Any:
+    """Run a program of `formulas.PROGRAMS` on SINGLES float32 channels, from `channel` on. Its name is a constant.
+
+    Row r of the program's array a lies at the address `starts[a] + r * strides[a]`. Both are int64 arrays, in bytes.
+    """
+    program = PROGRAMS[name.literal_value]
+    vector = _LAYOUTS[types.float32].element
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        def entry(argument: int, array: int) -> Any:
+            data = context.make_array(signature.args[argument])(context, builder, arguments[argument]).data
+            return builder.load(builder.gep(data, [cgutils.intp_t(array)]), typ=cgutils.intp_t)
+
+        offset = builder.mul(arguments[3], cgutils.intp_t(4))
+        arrays = range(1 + max(place.array for place, _ in program))
+        firsts = [builder.add(entry(1, array), offset) for array in arrays]
+        steps = [entry(2, array) for array in arrays]
+
+        def address(array: int, row: int) -> Any:
+            number = builder.add(firsts[array], builder.mul(steps[array], cgutils.intp_t(row)))
+            return builder.inttoptr(number, vector.as_pointer())
+
+        _emit_program(builder, program, address, vector)
+
+    return types.void(name, starts, strides, types.intp), generate
+
+
+def _emit_program(builder: Any, program: list[tuple[Place, Term]], address: Callable[..., Any], vector: Any) -> None:
+    """An input is read again at each use, and a result is stored at once. Few values then wait in registers."""
+    computed: dict[Term, Any] = {}
+
+    def value(operand: Term | float) -> Any:
+        if not isinstance(operand, Term):
+            return vector([float(operand)] * SINGLES)
+        if operand.operation == "read":
+            return builder.load(address(*operand.operands), align=4, typ=vector)
+        return computed[operand]
+
+    operations: dict[str, Callable[..., Any]] = {
+        "add": partial(builder.fadd, flags=["contract"]),
+        "multiply": partial(builder.fmul, flags=["contract"]),
+        "inverse_root": lambda square: builder.fdiv(value(1), _roots(builder, square)),
+    }
+    places: dict[Term, list[Place]] = {}
+    for place, term in program:
+        places.setdefault(term, []).append(place)
+    for term in in_order(list(places)):
+        if term.operation != "read":
+            computed[term] = operations[term.operation](*map(value, term.operands))
+        for place in places.get(term, ()):
+            at = address(*place)
+            builder.store(operations["add"](builder.load(at, align=4, typ=vector), value(term)), at, align=4)
 
 
 def _overload_arithmetic(operations: tuple[Any, Any], instruction: str) -> None:

@@ -15,12 +15,14 @@ if TYPE_CHECKING:
 
 READ_FROM = "read_from"  # the tag that names a record's file and its place there
 READ_AS = "read_as"  # the tag that is "test" for a record of data.test
+MOVE_MASK = "move_mask"  # the atoms' tag that says which may move, as "T", or which coordinates, as "F F T"
 AROMATIC = 4  # as a bond order, the number that SDF uses
 CHARGE_KEYS = ("charge", "total_charge", "net_charge", "pubchem_total_charge")
 MULTIPLICITY_KEYS = ("multiplicity", "spin_multiplicity", "mult")
 STATE_KEYS = frozenset(("name", *CHARGE_KEYS, *MULTIPLICITY_KEYS))
 MAX_COMPONENTS = 1000  # numbers in a structure's vector; a longer list is kept as text
 VOIGT_PLACES = [0, 4, 8, 5, 2, 1]  # where xx, yy, zz, yz, xz and xy stand among a tensor's nine numbers
+TENSOR_PLACES = [0, 5, 4, 5, 1, 3, 4, 3, 2]  # and where those nine stand among the six
 # The attributes that hold named values: those with a value for the structure, and those with one for each atom.
 STRUCTURE_VALUES = ("fields", "vector_fields", "tags")
 ATOM_VALUES = ("atom_fields", "atom_vector_fields", "atom_tags")

@@ -171,6 +171,12 @@ class Structures:
         return np.asarray(self.pbc.any(axis=1))
 
     @property
+    def free_atoms(self) -> np.ndarray:
+        """A (structures,) mask of those that are one atom without a cell, or in a box too wide for a crystal."""
+        widths = np.where(self.pbc, np.linalg.norm(self.cells, axis=2), np.inf)
+        return (self.sizes == 1) & (widths.min(axis=1) > 6)
+
+    @property
     def owners(self) -> np.ndarray:
         """An (atoms,) array that gives the index in this batch of each atom's structure."""
         return np.arange(len(self)).repeat(self.sizes)

@@ -10,6 +10,7 @@ from typing import Literal
 
 import numpy as np
 
+from molmill.quantities import COMPONENTS, ENERGY, vector_labels
 from molmill.structures import Structures
 
 Per = Literal["structure", "atom"]
@@ -27,7 +28,8 @@ POOLING_IN_WORDS = {
 class LearningTask:
     """How one sort of target is learned and judged."""
 
-    loss: Literal["absolute", "two-part"]  # two parts: whether a value is the usual one, and what it is if it is not
+    # Two parts are whether a value is the usual one, and what it is if it is not.
+    loss: Literal["absolute", "two-part", "huber"]
     metrics: tuple[str, ...]  # keys of `training.metrics.METRICS`
     judged_by: str  # the metric on which a model has to beat the trivial baseline
 
@@ -37,6 +39,8 @@ LEARNING_TASKS = {
     "regression": LearningTask(loss="absolute", metrics=_REGRESSION_METRICS, judged_by="mae"),
     # The usual value has the least absolute error on such a target, and is of no use as a prediction.
     "mostly constant": LearningTask(loss="two-part", metrics=_REGRESSION_METRICS, judged_by="rmse"),
+    # The energy of a potential or one of its derivatives. The target's name says which.
+    "potential": LearningTask(loss="huber", metrics=_REGRESSION_METRICS, judged_by="rmse"),
 }
 
 
@@ -53,6 +57,8 @@ class Target:
     task: str = "regression"  # a key of LEARNING_TASKS
     usual_value: float | None = None  # what a mostly constant target mostly is, such as a metal's gap of 0
     is_charge: bool = False  # its atoms' values add up to the structure's total charge
+    read_from: str = ""  # the data's field that holds its labels, if that has another name
+    free_atoms: dict[int, float] = field(default_factory=dict)  # a potential's energy of each free atom that is known
 
     pooling: str = ""  # how atoms make up a structure's value: a key of POOLING_IN_WORDS
     pooling_evidence: str = ""
@@ -73,6 +79,21 @@ class Target:
         return self.per == "atom"
 
     @property
+    def components(self) -> tuple[str, ...]:
+        """The names of the numbers in a row, such as x, y and z. There are none if a row is one number."""
+        return COMPONENTS.get(self.name, ()) if self.of_potential else ()
+
+    @property
+    def of_potential(self) -> bool:
+        """Whether it is the energy, the forces or the stress of a potential."""
+        return self.task == "potential"
+
+    @property
+    def label_field(self) -> str:
+        """The name that the data and the study have for it."""
+        return self.read_from or self.name
+
+    @property
     def learning(self) -> LearningTask:
         """Its loss and its metrics."""
         return LEARNING_TASKS[self.task]
@@ -84,16 +105,26 @@ class Target:
 
     @property
     def output_columns(self) -> list[str]:
-        """The columns that `predict` writes for it: the value, and the two ends of its interval."""
+        """The fields that `predict` writes: the value, and the ends of its interval or a vector's one half-width."""
+        if self.components:
+            return [self.name, f"{self.name}_uncertainty"]
         return [self.name, f"{self.name}_lower", f"{self.name}_upper"]
 
-    def fields_of(self, structures: Structures) -> dict[str, np.ndarray]:
-        """Return those of a batch's fields that have the same rows as this target."""
+    def fields_of(self, structures: Structures, vectors: bool = False) -> dict[str, np.ndarray]:
+        """Return those of a batch's fields, or of its vector fields, that have the same rows as this target."""
+        if vectors:
+            return structures.atom_vector_fields if self.per_atom else structures.vector_fields
         return structures.atom_fields if self.per_atom else structures.fields
 
     def labels(self, structures: Structures) -> np.ndarray:
-        """Return the (rows,) labels in its unit, with NaN where one is missing."""
-        return self.fields_of(structures)[self.name]
+        """Return the (rows,) or (rows, components) labels in its unit, with NaN where one is missing."""
+        if self.components:
+            return vector_labels(structures, self.label_field)
+        return self.fields_of(structures)[self.label_field]
+
+    def for_components(self, values: np.ndarray) -> np.ndarray:
+        """Repeat each row of an array for each component, so that it goes with the flattened labels."""
+        return values.repeat(len(self.components), axis=0) if self.components else values
 
     def row_owners(self, structures: Structures) -> np.ndarray:
         """Return the (rows,) index of each value's structure in the batch."""
@@ -104,17 +135,21 @@ class Target:
         return structures.numbers if self.per_atom else np.zeros(len(structures), np.uint8)
 
     def unusual_rows(self, labels: np.ndarray) -> np.ndarray:
-        """Return a (rows,) mask of the labels that differ from the usual value, which intervals must also hold."""
+        """Return a mask of the flattened labels that differ from the usual value, which intervals must also hold."""
         if self.usual_value is None:
-            return np.zeros(len(labels), bool)
+            return np.zeros(labels.size, bool)
         return (labels != self.usual_value) & ~np.isnan(labels)
 
     def interval_widening(self, structures: Structures) -> np.ndarray | float:
         """Return the factor by which each interval grows, as a supercell's error is a multiple of its cell's."""
+        if self.of_potential:  # its errors are calibrated for each atom
+            return structures.sizes if self.name == ENERGY else 1.0
         return np.maximum(1, structures.sizes / self.largest) if self.pooling == "extensive" else 1.0
 
     def trivial_values(self, structures: Structures, elements: Sequence[int]) -> np.ndarray:
-        """Return the (rows,) predictions of the trivial baseline. `elements` are the model's atomic numbers."""
+        """Return the trivial baseline's predictions, shaped as the labels. `elements` are the model's."""
+        if self.components:
+            return np.zeros((len(self.row_owners(structures)), len(self.components)))
         if self.per_atom:
             return np.array(self.baseline_terms)[np.searchsorted(elements, structures.numbers)]
         terms = composition_terms(element_counts(structures, elements), structures.electronic_states)

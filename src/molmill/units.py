@@ -1,4 +1,4 @@
-"""Units that a study may state, and their conversion to molmill's: Å, eV, eV/Å, e and D."""
+"""Units that a study may state, and their conversion to molmill's: Å, eV, eV/Å, eV/Å³, e and D."""
 
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
@@ -11,6 +11,7 @@ BOHR = 0.529177210903  # Å
 NANOMETRE = 10.0  # Å
 KCAL_PER_MOL = 1 / 23.060547830619  # eV
 KJ_PER_MOL = 1 / 96.48533212  # eV
+GPA = 1 / 160.21766208  # eV/Å³
 DEBYE_PER_E_ANGSTROM = 4.80320471
 
 _CONVERSIONS: dict[str, dict[str, float]] = {
@@ -26,17 +27,24 @@ _CONVERSIONS["eV/Å"] = {  # a force is any unit of energy over any unit of leng
     for energy, in_ev in _CONVERSIONS["eV"].items()
     for length, in_angstrom in _CONVERSIONS["Å"].items()
 }
+_CONVERSIONS["eV/Å³"] = {"gpa": GPA, "kbar": GPA / 10, "bar": GPA / 1e4} | {
+    f"{energy}/{length}{cubed}": in_ev / in_angstrom**3
+    for energy, in_ev in _CONVERSIONS["eV"].items()
+    for length, in_angstrom in _CONVERSIONS["Å"].items()
+    for cubed in ("³", "^3")
+}
 
 
 def standard(unit: str) -> tuple[str, float]:
     """Return molmill's unit for the same quantity, and the factor that converts a value to it.
 
-    For example, "meV" gives ("eV", 0.001). An unknown unit is kept as a label, with the factor 1.
+    For example, "meV" gives ("eV", 0.001). An unknown unit is kept as a label, with the factor 1. A minus
+    before a unit turns the sign, as for gradients in place of forces.
     """
-    spelling = unit.lower()
+    sign, spelling = -1 if unit.startswith("-") else 1, unit.lower().removeprefix("-")
     for standard_unit, factors in _CONVERSIONS.items():
         if spelling in factors:
-            return standard_unit, factors[spelling]
+            return standard_unit, sign * factors[spelling]
     return unit, 1
 
 

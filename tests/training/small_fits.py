@@ -118,7 +118,7 @@ def labelling(structures, targets, pooling=None):
 
 def decided(structures, targets, pooling=None):
     labels = labelling(structures, targets, pooling)
-    return labels.decide(np.ones(len(structures), bool), labels.table.counts.any(axis=0))
+    return labels.decide(np.ones(len(structures), bool), np.unique(structures.numbers).tolist())
 
 
 def graph_member(structures, targets, steps):

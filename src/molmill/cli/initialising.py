@@ -14,7 +14,7 @@ import yaml
 
 from molmill.chemistry.computed_labels import COMPUTED_LABELS
 from molmill.cli.inspecting import show_problems
-from molmill.cli.previewing import learnable_fields, study_decisions
+from molmill.cli.previewing import learnable_fields, potential_targets, study_decisions
 from molmill.cli.summaries import show_decisions
 from molmill.display import counted
 from molmill.errors import MolmillError, suggestion
@@ -28,6 +28,7 @@ from molmill.inputs.own_output import RESULTS, is_prediction
 from molmill.inputs.survey import Survey, survey
 from molmill.models.target_checks import refuse_mixed_units
 from molmill.planning.source import respelt
+from molmill.quantities import quantity_of
 from molmill.storage.atomic import write_text
 from molmill.study import Study, build_study
 from molmill.study.data import Data
@@ -55,7 +56,7 @@ def write_study(source: Path, settings: list[str], targets: list[str], out: Path
             f"{found.records - found.usable:,} of {found.records:,} records would be left out, such as {first.source}: "
             f"{first.cause}. init takes such keys as --set data.KEY=VALUE"
         )
-    if unjoined and not (targets and set(targets) <= {*found.properties, *COMPUTED_LABELS}):
+    if unjoined and not (targets and set(targets) <= {*found.properties, *found.vectors, *COMPUTED_LABELS}):
         raise MolmillError(f"{unjoined}. init takes --labels TABLE, and such keys as --set data.KEY=VALUE")
     targets = _chosen_targets(list(dict.fromkeys(targets)), found)
     results = _results_folder(source, out)
@@ -107,13 +108,13 @@ def _table_beside(source: Path, data: Data) -> tuple[Path | None, MolmillError |
 
 def _chosen_targets(targets: list[str], found: Survey) -> list[str]:
     computed = [] if found.periodic else list(COMPUTED_LABELS)
-    known = [*found.properties, *computed]
+    known = [*found.properties, *filter(quantity_of, found.vectors), *computed]
     for target in targets:
         if target not in known:
             refuse_whole_vector(target, found.vectors)
             hint = "" if found.join else " (--labels TABLE joins a table of labels)"
             raise MolmillError(f'--targets: the data has no numeric field "{target}"{suggestion(target, known)}{hint}')
-    if chosen := targets or learnable_fields(found) or computed:
+    if chosen := targets or potential_targets(found) or learnable_fields(found) or computed:
         for target in chosen:
             refuse_mixed_units(target, found.units)
         return chosen
@@ -136,7 +137,7 @@ def _lines(data: Data, found: Survey, targets: list[str], out: Path, results: Pa
     ]
     if found.from_smiles:
         lines.append("  # Geometries are built from the bonds and relaxed with MMFF94. Predictions will do the same.")
-    unknown = [name for name in targets if name in found.properties and not found.properties[name].unit]
+    unknown = [name for name in targets if name not in COMPUTED_LABELS and name not in found.units]
     if unknown and "units" not in given:
         lines.append("  # The input states no unit for these. Energies in eV, hartree, kcal/mol or kJ/mol become eV:")
         lines.append(f"  # units: {_flow(dict.fromkeys(unknown, 'UNIT'))}")
@@ -149,19 +150,20 @@ def _lines(data: Data, found: Survey, targets: list[str], out: Path, results: Pa
             "# Or: {folds: 5}, {train: 5000}, {field: NAME}, {test: 0.2, latest: DATES}, or data.test for a test file",
             "split: {test: 0.2}",
         ]
+    purpose = "one network for targets of structures and of atoms"
+    if found.vectors.keys() & set(targets):
+        purpose = "a potential: the forces and the stress are the derivatives of one energy"
     lines += [
         "models:",
         "  graph:  # its folder in the results",
-        "    kind: graph  # one network for targets of structures and of atoms",
+        f"    kind: graph  # {purpose}",
         f"    targets: {_flow(targets)}",
         "    effort: standard  # quick, standard or best",
     ]
     if others := [name for name in found.properties if name not in targets]:
         lines.append(f"    # Other numeric fields: {_flow(others)}")
-    if found.vectors:
-        lines.append(
-            f"    # Vectors, of which a component such as NAME_x or NAME_1 can be a target: {_flow([*found.vectors])}"
-        )
+    if vectors := [name for name in found.vectors if name not in targets]:
+        lines.append(f"    # Vectors, of which a component such as NAME_x or NAME_1 can be a target: {_flow(vectors)}")
     return lines
 
 

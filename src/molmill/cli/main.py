@@ -42,7 +42,7 @@ _LIST_ITEMS = {"--cutoffs": r"[\d.]+", "--degrees": r"[\d.]+", "--weights": r"[\
 @app.command()
 def run(
     context: typer.Context,
-    study: Annotated[str, Argument(help="A YAML file, or demo, qm9-charges, qm9-properties or qm7b.")],
+    study: Annotated[str, Argument(help="A YAML file, or demo, potential, qm9-charges, qm9-properties or qm7b.")],
     data: Annotated[Path | None, Option(help="Read this instead of the study's data.path.")] = None,
     out: Annotated[Path | None, Option(help="The results folder. The default is results/STUDY.")] = None,
     ranks: Ranks = None,
@@ -137,14 +137,19 @@ def predict(
     dry_run: DryRun = False,
     verify: Verify = False,
     force: Annotated[bool, Option("--force", help="Replace a file that is not an earlier prediction.")] = False,
+    relax: Annotated[bool, Option("--relax", help="With a potential, first move the atoms to a minimum.")] = False,
+    relax_cell: Annotated[bool, Option("--relax-cell", help="As --relax, and relax periodic cells too.")] = False,
+    fmax: Annotated[float, Option(help="The largest force that a relaxation may leave, in eV/Å.")] = 0.01,
 ) -> None:
     """Predict a model's targets, with intervals and flags. A rejected record keeps its place, with the cause."""
     from molmill.cli.predicting import Prediction
+    from molmill.runtime.settings import Relaxation
 
     options = _reading(source, settings)
     if options.labels or options.test:
         raise MolmillError("--set data.labels and data.test belong to a study; predict has one input, and no labels")
-    request = Prediction(model, source, out, options, Wishes(ranks, device), verify, force)
+    relaxation = Relaxation(fmax, cell=relax_cell) if relax or relax_cell else None
+    request = Prediction(model, source, out, options, Wishes(ranks, device), verify, force, relaxation)
     request.check()
     if not context.obj and not dry_run and (batch := request.small_input()):
         return request.run_here(batch)
@@ -167,7 +172,9 @@ def inspect(
 @app.command()
 def init(
     source: Input,
-    targets: Annotated[list[str] | None, Option(metavar="NAME ...", help="The default is every numeric field.")] = None,
+    targets: Annotated[
+        list[str] | None, Option(metavar="NAME ...", help="The default is a potential's, or else every numeric field.")
+    ] = None,
     out: Annotated[Path, Option(metavar="FILE", help="The study to write.")] = Path("study.yaml"),
     labels: LabelTable = None,
     settings: Reading = None,

@@ -21,12 +21,13 @@ from molmill.planning.estimates import sample_input
 from molmill.planning.planner import prediction_plan
 from molmill.runtime.facts import PredictFacts
 from molmill.runtime.jobs import Plan
-from molmill.runtime.settings import PredictSettings
+from molmill.runtime.settings import PredictSettings, Relaxation
 from molmill.storage.atomic import replacing
 from molmill.storage.receipts import checksum
 
 SUFFIXES = (".csv", ".parquet", *WRITERS)
 SHARD_ATOMS = 65536
+RELAXED_SHARD_ATOMS = 512  # a relaxation takes about a hundred predictions
 
 
 def work_folder(out: Path) -> Path:
@@ -45,6 +46,7 @@ class Prediction:
     wishes: Wishes = field(default_factory=Wishes)
     verify: bool = False
     force: bool = False  # replace a file that is not an earlier prediction
+    relaxation: Relaxation | None = None
 
     @property
     def folder(self) -> Path:
@@ -78,6 +80,19 @@ class Prediction:
             )
         if self.folder.exists() and not (self.folder / ".molmill").is_dir():
             raise MolmillError(f"{self.folder} is in the way of this output's own work; use another --out")
+        if self.relaxation:
+            self._check_relaxation(self.relaxation)
+
+    def _check_relaxation(self, relaxation: Relaxation) -> None:
+        from molmill.models.model import describe_model
+
+        description = describe_model(self.model)
+        if not description.is_potential:
+            raise MolmillError(
+                f"--relax needs a model that learned forces, and this one has {', '.join(description.names)}"
+            )
+        if not relaxation.fmax > 0:
+            raise MolmillError("--fmax is the largest force that may be left, so it must be above 0")
 
     def _repeated_columns(self) -> list[str]:
         from molmill.stages.predict.identifiers import identifier_columns
@@ -86,7 +101,10 @@ class Prediction:
 
     def small_input(self) -> list[Numbered] | None:
         """Return all the input's frames if they are few, and no earlier job is there to resume."""
-        return None if self.folder.exists() else small_input(self.source, self.options)
+        batch = None if self.folder.exists() else small_input(self.source, self.options)
+        if batch and self.relaxation and len(batch) > 1 and sum(own.atoms for _, own in batch) > RELAXED_SHARD_ATOMS:
+            return None
+        return batch
 
     def run_here(self, batch: list[Numbered]) -> None:
         """Predict a small input in this process. The CPU finishes before a GPU has started, so it is the default."""
@@ -97,18 +115,24 @@ class Prediction:
         first = self.out / "part-000000.parquet"
         with replacing(self.out if self.suffix else first, self.folder.parent) as temporary:
             facts = write_batch(
-                model, batch, self.options, self.suffix or ".parquet", temporary, self._repeated_columns()
+                model,
+                batch,
+                self.options,
+                self.suffix or ".parquet",
+                temporary,
+                self._repeated_columns(),
+                self.relaxation,
             )
             check_predicted(facts, self.source)
         self._remove_other_parts({first.name})
         self._summarise(facts)
 
     def has_networks(self) -> bool:
-        """Tell whether the model is a network."""
-        from molmill.models.kinds import is_network
+        """Tell whether the model is a network that can use a GPU."""
+        from molmill.models.kinds import can_use_gpu
         from molmill.models.model import describe_model
 
-        return is_network(describe_model(self.model).kind)
+        return can_use_gpu(describe_model(self.model))
 
     def fetch(self) -> None:
         """Nothing is downloaded."""
@@ -128,7 +152,8 @@ class Prediction:
             path=str(self.source.absolute()),
             reading=self.options,
             suffix=self.suffix,
-            shard_atoms=SHARD_ATOMS,
+            shard_atoms=RELAXED_SHARD_ATOMS if self.relaxation else SHARD_ATOMS,
+            relaxation=self.relaxation,
         )
         return prediction_plan(settings, self.folder, self.verify)
 
@@ -147,7 +172,8 @@ class Prediction:
         extent = sample_input(self.source, self.options)
         size = f"{counted(extent.structures, 'structure')} with {counted(extent.atoms, 'atom')}"
         where = "in one process" if self.small_input() else f"over MPI ranks, with its work in {self.folder}"
-        print(f"Would predict {targets} for {'' if extent.exact else 'about '}{size} into {self.out}, {where}.")
+        action = "relax the structures, and predict" if self.relaxation else "predict"
+        print(f"Would {action} {targets} for {'' if extent.exact else 'about '}{size} into {self.out}, {where}.")
 
     def conclude(self, plan: Plan) -> None:
         """Move the finished predictions to the output, and say how the records fared."""
@@ -182,7 +208,8 @@ class Prediction:
             targets = ", ".join(facts.without_intervals)
             print(f"No intervals for {targets}: the model had too few labels to calibrate them", file=sys.stderr)
         if facts.flagged:
-            print(f'{facts.flagged:,} unlike the training set; "flag" gives each reason', file=sys.stderr)
+            what = "unlike the training set" + " or not fully relaxed" * bool(self.relaxation)
+            print(f'{facts.flagged:,} {what}; "flag" gives each reason', file=sys.stderr)
         if facts.rejected:
             first = facts.first_cause
             print(f'{facts.rejected:,} rejected; "rejected" gives each cause. The first: {first}', file=sys.stderr)

@@ -14,10 +14,11 @@ from molmill.formats.components import possible_components
 from molmill.formats.options import ReadOptions
 from molmill.inputs.findings import component_decisions, geometry_decisions, unit_decisions
 from molmill.inputs.survey import Survey
+from molmill.quantities import ENERGY, FORCES, STRESS, is_energy, is_virial, potential_fields, quantity_of
 from molmill.study import Study
 from molmill.training import similarity
 from molmill.training.deciding import TrainingLabels, target_decisions
-from molmill.training.label_table import LabelTable
+from molmill.training.label_table import LabelTable, with_lengths
 from molmill.training.split_words import grouping_in_words
 from molmill.training.splitting import split_decision
 from molmill.units import MIXED
@@ -40,6 +41,34 @@ def learnable_fields(found: Survey) -> list[str]:
     return [
         name for name in varying if name not in found.vectors and not is_text(name) and not _BOOKKEEPING.fullmatch(name)
     ]
+
+
+def potential_targets(found: Survey) -> list[str]:
+    """The fields of the energy, the forces and the stress, or nothing if the data has no forces.
+
+    It raises if the names leave a choice, as with a reference's forces beside those of an older potential.
+    """
+    energies = [name for name, about in found.properties.items() if about.per == "structure" and is_energy(name)]
+    forces = [name for name in found.vectors if name in found.atom_vectors and quantity_of(name) == FORCES]
+    tensors = [name for name in found.vectors if name not in found.atom_vectors and quantity_of(name) == STRESS]
+    if not forces:
+        return []
+    stresses = [name for name in tensors if not is_virial(name)] or tensors  # a virial says the same again
+
+    # The names that go together differ only in the quantity, as REF_energy and REF_forces do.
+    def affixes(name: str) -> str:
+        return re.sub(r"(?i)energy|forces?|stress|virials?", "", name)
+
+    chosen = []
+    for quantity, names in (ENERGY, energies), (FORCES, forces), (STRESS, stresses if found.periodic else []):
+        matching = [name for name in names if affixes(name) == affixes(forces[0])] if len(forces) == 1 else []
+        candidates = matching or names
+        if len(candidates) > 1:
+            raise MolmillError(
+                f"{' and '.join(candidates)} could each be the {quantity} to learn; name the fields with --targets"
+            )
+        chosen += candidates
+    return chosen
 
 
 def reading_decisions(found: Survey, options: ReadOptions, fields: Sequence[str]) -> list[Decision]:
@@ -75,14 +104,17 @@ def label_decisions(
     targets = [name for name in targets if name in sample.valued_fields and found.units.get(name) != MIXED]
     if not targets:
         return []
-    atom_targets, elements = [name for name in targets if name not in sample.fields], np.unique(sample.numbers).tolist()
-    table = LabelTable.of(sample, targets, atom_targets, elements)
-    labels, training = TrainingLabels(table, targets, atom_targets, found.units, pooling), np.ones(len(sample), bool)
+    atom_targets = [name for name in targets if name not in sample.fields | sample.vector_fields]
+    quantities = potential_fields(targets, sample.vectors, atom_targets)
+    summarised = with_lengths(sample, sample.vectors & set(targets))
+    table = LabelTable.of(summarised, targets, atom_targets, np.unique(sample.numbers).tolist())
+    labels = TrainingLabels(table, targets, atom_targets, found.units, pooling, quantities)
+    training = np.ones(len(sample), bool)
     failed = labels.failed(training, keep_outliers)
     training[list(failed)] = False
     decisions = []
     if (~np.isnan(table.lowest[training])).any(axis=0).all():
-        decisions = target_decisions(labels.decide(training, np.ones(len(elements), bool)), model)
+        decisions = target_decisions(labels.decide(training, np.unique(sample[training].numbers).tolist()), model)
     if failed:
         evidence = f"the first is {sample.describe(min(failed))}: {failed[min(failed)]}"
         choice = f"{len(failed):,} would be left out"

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterable
 
 from molmill.errors import MolmillError
+from molmill.quantities import quantity_of
 from molmill.record import Record
 
 _AXES = {
@@ -49,7 +50,12 @@ def add_components(record: Record, names: Iterable[str]) -> None:
 
 
 def refuse_whole_vector(target: str, lengths: dict[str, int]) -> None:
-    """Raise if a target is a whole vector, or a component that it lacks. `lengths` are those of the input's vectors."""
+    """Raise if a target is a component that its vector lacks, or a whole vector other than forces or a stress.
+
+    `lengths` are those of the input's vectors.
+    """
+    if target in lengths and quantity_of(target):
+        return
     match = _COMPONENT.fullmatch(target)
     vector = match[1] if match and target not in lengths else target
     if vector in lengths:
@@ -57,7 +63,7 @@ def refuse_whole_vector(target: str, lengths: dict[str, int]) -> None:
         choices = ", ".join(names) if len(names) <= 9 else f"{names[0]} to {names[-1]}"
         raise MolmillError(
             f"{vector} is a vector, and a target has one number for each structure or each atom; "
-            f"name one of its components: {choices}"
+            f"name one of its components: {choices}. If it holds forces, say so with data.rename={{{vector}: forces}}"
         )
 
 

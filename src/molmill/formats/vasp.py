@@ -15,12 +15,14 @@ from molmill.formats.atom_types import elements_of_types
 from molmill.formats.options import ReadOptions
 from molmill.formats.records import Frame, check_count
 from molmill.formats.text import as_number, columns, elements, integer, lines, numbers
-from molmill.record import Record, RecordError
+from molmill.record import MOVE_MASK, Record, RecordError
 
 _CELL_LINES = 5  # a title, a scale and three cell vectors
 _HEADER = 7  # lines, with those of the elements and of their counts
 _MODE = re.compile(r"\s*(?:(?:direct|cartesian)(?:\s+configuration.*)?|konfig.*)\s*", re.IGNORECASE)
 _COMMENT = re.compile(r"[!#].*")
+_SELECTIVE = "(selective dynamics)"  # is added to a frame's line that says Direct or Cartesian
+_FLAG = re.compile(r"(?<!\S)\.?([TF])(?:RUE|ALSE)?\.?(?!\S)")  # whether a coordinate may move
 _TOUCHING = re.compile(r"(?<=\d)-")  # a minus sign that follows a number which has filled its column
 _MAX_ATOM_LINE = 200  # characters of an atom's line that are kept
 
@@ -110,6 +112,7 @@ def _header(cell_lines: list[str], text: Iterator[str]) -> tuple[list[str], str]
     mode = next(text, None)
     if mode is not None and mode.strip()[:1] in ("s", "S"):  # selective dynamics
         mode = next(text, None)
+        mode = mode and f"{mode.strip()} {_SELECTIVE}"
     if mode is None:
         raise RecordError("truncated: it ends within its header")
     return [*cell_lines, " ".join(symbols), " ".join(counts)], mode
@@ -144,6 +147,11 @@ def parse(frame: Frame, record: Record, options: ReadOptions) -> None:
     record.numbers = np.repeat(_species(header[5], len(counts), record, options), counts)
     record.cell = cell.ravel()
     record.pbc = (True,) * 3
+    if mode.endswith(_SELECTIVE):
+        flags = [
+            " ".join(_FLAG.findall(_COMMENT.sub("", line).upper())[:3]) for line in body.split("\n")[: frame.atoms]
+        ]
+        record.atom_tags[MOVE_MASK] = np.array([own if len(own) == len("T T T") else "T T T" for own in flags], object)
 
 
 def _species(line: str, count: int, record: Record, options: ReadOptions) -> np.ndarray:

@@ -16,7 +16,7 @@ from molmill.formats.output import Originals, complete_charges, element_symbols,
 from molmill.formats.properties import as_quantity, state_text
 from molmill.formats.records import Frame, check_count
 from molmill.formats.text import MAX_LINE, as_number, as_words, columns, elements, marker, numbers, pieces
-from molmill.record import CHARGE_KEYS, VOIGT_PLACES, Record, RecordError
+from molmill.record import CHARGE_KEYS, TENSOR_PLACES, VOIGT_PLACES, Record, RecordError
 from molmill.structures import Structures
 from molmill.units import BOHR, HARTREE, KCAL_PER_MOL, give_units
 
@@ -318,7 +318,7 @@ def _extxyz_frame(record: Record, charges: str | None) -> str:
     pairs |= property_texts(record, "charge")
     for name in "stress", "virial":  # ASE reads these two only with all nine components
         if len(record.vector_fields.get(name, ())) == len(VOIGT_PLACES):
-            pairs[name] = " ".join(map(repr, record.vector_fields[name][[0, 5, 4, 5, 1, 3, 4, 3, 2]].tolist()))
+            pairs[name] = " ".join(map(repr, record.vector_fields[name][TENSOR_PLACES].tolist()))
     pairs["pbc"] = " ".join("T" if periodic else "F" for periodic in record.pbc.tolist())
     comment = " ".join(f"{_quoted(key)}={_quoted(value)}" for key, value in pairs.items())
     further = [column for rows in arrays.values() for column in rows.T]

@@ -5,6 +5,8 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
+from molmill.quantities import COMPONENTS
+
 # The entries of a results folder, beside its .molmill.
 RESULTS = (
     *("structures", "labels", "geometries", "screen", "descriptors", "training", "splits", "models", "previous"),
@@ -12,6 +14,8 @@ RESULTS = (
 )
 PREDICTED_BY = "predicted_by"  # the tag, with the value "molmill", of each structure that `predict` writes
 MARK = re.compile(rf"{PREDICTED_BY}(?:=|: |>\s+)molmill")  # that tag in extended XYZ, mol2 and SDF
+POSITION_COLUMNS = ("x", "y", "z")  # of a table of relaxed structures
+CELL_COLUMNS = tuple(f"cell_{vector}{axis}" for vector in "abc" for axis in "xyz")
 _START = 1 << 25  # characters in which a file's first record must show the mark; an SDF has it after the atoms
 
 
@@ -36,6 +40,9 @@ def _is_prediction_header(header: list[str], repeated: Collection[str] | None) -
     targets = [name.removesuffix("_lower") for name in header if name.endswith("_lower")]
     ours = {"structure", "name", "atom", "element", "geometry", "removed_parts", "flag", "rejected"}
     ours |= {target + ending for target in targets for ending in ("", "_predicted", "_lower", "_upper", "_unit")}
+    ours |= {f"{name}_{ending}" for name, own in COMPONENTS.items() for ending in (*own, "uncertainty", "unit")}
+    if set(CELL_COLUMNS) <= set(header):
+        ours |= {*POSITION_COLUMNS, *CELL_COLUMNS}
     ours |= set(header) if repeated is None else {name + ending for name in repeated for ending in ("", "_input")}
     return header[:2] == ["structure", "name"] and header[-2:] == ["flag", "rejected"] and set(header) <= ours
 

@@ -29,6 +29,16 @@ class Description:
         return [target.name for target in self.targets]
 
     @property
+    def label_fields(self) -> list[str]:
+        """The data's fields that the targets' labels are read from."""
+        return [target.label_field for target in self.targets]
+
+    @property
+    def is_potential(self) -> bool:
+        """Whether it learns one energy and its derivatives."""
+        return self.targets[0].of_potential
+
+    @property
     def units(self) -> dict[str, str]:
         """The unit of each target that has a known one."""
         return {target.name: target.unit for target in self.targets if target.unit is not None}

@@ -55,15 +55,17 @@ class NetworkTask:
 class Estimates(NamedTuple):
     """Predictions by target, with a row for each atom or each structure."""
 
-    # Each (rows,) float64, in the target's unit. `NAME_raw` may give a charge as it was before it was made to add up.
+    # Each (rows,) or (rows, components) float64, in the target's unit. `NAME_raw` may give a charge as it was before it
+    # was made to add up.
     values: dict[str, np.ndarray]
     # Each (rows, features). They are not negative, and tend to be larger where the error is. Calibration turns them
     # into intervals. Every target has the same number of them.
     uncertainty_features: dict[str, np.ndarray]
+    flags: Mapping[int, str] = {}  # why the predictor itself finds a structure unusual, by its index in the batch
 
     @classmethod
     def concatenate(cls, parts: Sequence["Estimates"]) -> "Estimates":
-        """Join the estimates of consecutive batches."""
+        """Join the values and the features of consecutive batches."""
 
         def joined(tables: Sequence[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
             return {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
@@ -86,6 +88,13 @@ class NetworkPredictor(Predictor, Protocol):
 
     def on(self, device: "torch.device") -> "NetworkPredictor":
         """Return the same predictor, working on this device."""
+
+
+class PotentialPredictor(Predictor, Protocol):
+    """The predictor of a potential. It works on the CPU, and gives an energy, forces and a stress."""
+
+    def for_one_run(self) -> "PotentialPredictor":
+        """Return the same predictor for one moving structure. It may keep between calls what has not changed."""
 
 
 class LayeredPredictor(Predictor, Protocol):

@@ -25,7 +25,7 @@ class Kind(Protocol):
     def describe(self, settings: Any, description: Description) -> str:
         """Say what the model is, as the start of a sentence in the report."""
 
-    def compile_kernels(self, training: bool) -> None:
+    def compile_kernels(self, description: Description, training: bool) -> None:
         """Call the numba kernels that it predicts or trains with, so that one rank compiles them for all."""
 
 
@@ -33,5 +33,10 @@ KINDS: dict[str, Kind] = {"graph": graph, "forest": forest, "coulomb": coulomb}
 
 
 def is_network(kind: str) -> bool:
-    """Tell whether a kind runs on a torch device and keeps a learning log."""
+    """Tell whether a kind is trained in steps with torch, and so keeps a learning log."""
     return issubclass(KINDS[kind].Settings, NetworkSettings)
+
+
+def can_use_gpu(description: Description) -> bool:
+    """Tell whether a fit trains and predicts on a GPU if there is one. A potential's kernels are for the CPU."""
+    return is_network(description.kind) and not description.is_potential

@@ -1,7 +1,8 @@
 """A trained model of any kind, and its file."""
 
+import copy
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,8 +17,8 @@ from molmill.elements import SYMBOLS
 from molmill.errors import MolmillError
 from molmill.gpus import DeviceChoice, device_choice
 from molmill.models.description import Description, from_format_1
-from molmill.models.interface import NetworkPredictor, State
-from molmill.models.kinds import KINDS, is_network
+from molmill.models.interface import NetworkPredictor, PotentialPredictor, State
+from molmill.models.kinds import KINDS, can_use_gpu
 from molmill.models.uncertainty import domain
 from molmill.models.uncertainty.intervals import Intervals, relative_widths
 from molmill.storage.arrays import read_arrays, write_arrays
@@ -47,6 +48,11 @@ class Assessment:
     upper: dict[str, np.ndarray]
     flags: np.ndarray  # (structures,) str objects: why it is unlike the training set, or ""
 
+    def half_widths(self, target: str) -> np.ndarray:
+        """Return the half-width of a target's interval in each row. All the components of a vector share one."""
+        widths = self.upper[target] - self.values[target]
+        return widths[:, 0] if widths.ndim > 1 else widths
+
 
 class Model:
     """A trained model, which `molmill.load_model` opens.
@@ -68,19 +74,30 @@ class Model:
         self.geometry = BUILT if was_built else description.geometry
 
         self.intervals = Intervals.restore(state)
-        self._domain = state.get("domain")
+        self._domain = None if description.is_potential else state.get("domain")  # a potential judges each atom itself
         learned = {key: array for key, array in state.items() if key.partition("/")[0] not in ("intervals", "domain")}
         self.predictor = KINDS[self.kind].restore(learned, description)
 
     def move_to(self, device: "torch.device") -> None:
-        """Have a network predict on this torch device. Any other kind of model stays on the CPU."""
-        if is_network(self.kind):
+        """Have a network predict on this torch device. A potential, or any other kind of model, stays on the CPU."""
+        if can_use_gpu(self.description):
             self.predictor = cast(NetworkPredictor, self.predictor).on(device)
 
+    def for_one_run(self) -> "Model":
+        """Return this model for one structure that moves. A potential then reuses its list of neighbours."""
+        if not self.description.is_potential:
+            return self
+        moving = copy.copy(self)
+        moving.predictor = cast(PotentialPredictor, self.predictor).for_one_run()
+        return moving
+
     def predict(self, structures: StructuresLike) -> dict[str, np.ndarray]:
-        """Return each target's values in its unit, as (structures,) or (atoms,). A refused structure is an error."""
+        """Return each target's values in its unit, as (structures,) or (atoms,). A refused structure is an error.
+
+        A potential always gives "energy", (atoms, 3) "forces" and (structures, 6) "stress" in ASE's convention.
+        """
         values = self.predictor.predict(self._all_prepared(structures)).values
-        return {name: values[name] for name in self.targets}
+        return values if self.description.is_potential else {name: values[name] for name in self.targets}
 
     def assess(self, structures: StructuresLike) -> Assessment:
         """Return the values with their 90% intervals, and a flag for each structure unlike the training set."""
@@ -97,7 +114,8 @@ class Model:
 
     def refusals(self, structures: Structures) -> dict[int, str]:
         """Say why a structure that is in the model's geometry cannot be predicted, by its index in the batch."""
-        causes = too_crowded(structures, domain.reach) | self.predictor.refusals(structures)
+        causes = {} if self.description.is_potential else too_crowded(structures, domain.reach)
+        causes |= self.predictor.refusals(structures)
         owners = structures.owners
         for atom in np.flatnonzero(~np.isin(structures.numbers, self.description.numbers)):
             unseen = SYMBOLS[structures.numbers[atom]]
@@ -108,30 +126,33 @@ class Model:
 
     def assess_prepared(self, structures: Structures) -> Assessment:
         """Do as `assess` does, for structures that `prepare` has returned."""
-        values, features = self.predictor.predict(structures)
+        values, features, own_flags = self.predictor.predict(structures)
         widths, lower, upper = [], {}, {}
         for index, target in enumerate(self.description.targets):
             if self.intervals:
                 width = self.intervals.half_widths(index, features[target.name], target.row_elements(structures))
             else:
-                width = np.full_like(values[target.name], np.nan)
+                width = np.full(len(values[target.name]), np.nan)
             widths.append(width)
-            widened = width * target.interval_widening(structures)
+            widened = target.for_components(width * target.interval_widening(structures))
+            widened = widened.reshape(values[target.name].shape)
             lower[target.name] = values[target.name] - widened
             upper[target.name] = values[target.name] + widened
-        return Assessment(structures, values, lower, upper, self._flags(structures, widths))
+        return Assessment(structures, values, lower, upper, self._flags(structures, widths, own_flags))
 
-    def _flags(self, structures: Structures, widths: list[np.ndarray]) -> np.ndarray:
+    def _flags(self, structures: Structures, widths: list[np.ndarray], own_flags: Mapping[int, str]) -> np.ndarray:
         """Each structure's gravest reason: a later one here replaces an earlier one."""
         targets = self.description.targets
         reasons: dict[int, str] = {}
-        if self.intervals:
+        # This rule flags one structure in a hundred, so it would flag every long run of a potential.
+        if self.intervals and not self.description.is_potential:
             owners = [target.row_owners(structures) for target in targets]
             ratios = relative_widths(widths, owners, self.intervals.thirds, len(structures))
             for index in np.flatnonzero(ratios > self.intervals.widest).tolist():
                 reasons[index] = f"the model is unsure: its intervals are {ratios[index]:.1f} times as wide as usual"
         for target in reversed(targets):
             reasons |= target.beyond_training(structures, self.description.numbers)
+        reasons |= own_flags
         if self._domain is not None:
             for batch, first_atom in structures.batches(FLAG_ATOMS):
                 first = int(np.searchsorted(structures.offsets, first_atom))
@@ -159,7 +180,7 @@ def compile_kernels(description: Description) -> None:
     domain.domain_of(WATER)
     for featurizer in description.featurizers():
         featurizer.compile_kernels()
-    KINDS[description.kind].compile_kernels(training=False)
+    KINDS[description.kind].compile_kernels(description, training=False)
 
 
 def save_model(path: Path, state: State, description: Description) -> None:
@@ -175,7 +196,7 @@ def load_model(path: str | os.PathLike[str], device: DeviceChoice = "auto") -> M
     choice = device_choice(device)
     with _opened(Path(path)) as (state, description):
         model = Model(state, description)
-    if is_network(model.kind):
+    if can_use_gpu(model.description):
         from molmill.training.devices import choose_device  # which imports torch
 
         model.move_to(choose_device(choice))

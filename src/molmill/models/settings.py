@@ -42,6 +42,7 @@ class ModelSettings(Section):
     """
 
     learns: ClassVar[tuple[Per, ...]] = ("structure", "atom")  # what its targets may have a value for
+    learns_forces: ClassVar[bool] = False  # whether its targets may be those of a potential
     shows_layers: ClassVar[bool] = False  # whether its predictor is a `LayeredPredictor`, for a picture in the report
 
     kind: str

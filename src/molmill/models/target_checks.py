@@ -5,16 +5,14 @@ from collections.abc import Collection, Mapping, Sequence
 from molmill.chemistry.computed_labels import COMPUTED_LABELS
 from molmill.errors import MolmillError, suggestion
 from molmill.models.kinds import KINDS
+from molmill.quantities import quantity_of
 from molmill.record import READ_FROM
 from molmill.targets import Per
 from molmill.units import MIXED
 
 
-def find_target(
-    name: str, learns: Sequence[Per], fields: Collection[str], atom_fields: Collection[str], vectors: Collection[str]
-) -> Per:
+def find_target(name: str, learns: Sequence[Per], fields: Collection[str], atom_fields: Collection[str]) -> Per:
     """Say whether a target is given per structure or per atom, or raise if a model that `learns` these cannot."""
-    refuse_vector(name, vectors)
     known: dict[Per, list[str]] = {"structure": [*fields], "atom": [*atom_fields, *COMPUTED_LABELS]}
     for per in learns:
         if name in known[per]:
@@ -44,10 +42,15 @@ def refuse_mixed_units(target: str, units: Mapping[str, str]) -> None:
         )
 
 
-def refuse_vector(target: str, vectors: Collection[str]) -> None:
-    """Raise if a target is one of the input's vectors."""
-    if target in vectors:
+def refuse_vector(target: str, vectors: Collection[str], learns_forces: bool) -> None:
+    """Raise if a target is one of the input's vectors, unless it is forces or a stress that the model can learn."""
+    if target not in vectors:
+        return
+    if not quantity_of(target):
         raise MolmillError(
             f"{target} is a vector; a target has one number for each structure or each atom, "
             f"so name one of its components, as {target}_x or {target}_1"
         )
+    if not learns_forces:
+        able = sorted(kind for kind, package in KINDS.items() if package.Settings.learns_forces)
+        raise MolmillError(f'"{target}" is a derivative of the energy; learn it with kind: {" or ".join(able)}')

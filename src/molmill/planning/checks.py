@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from molmill.chemistry.computed_labels import COMPUTED_LABELS
+from molmill.chemistry.geometries import INPUT
 from molmill.errors import MolmillError, suggestion
 from molmill.formats.components import refuse_whole_vector, vector_lengths
 from molmill.formats.options import ReadOptions
@@ -18,8 +19,10 @@ from molmill.inputs.frames import frames, parse_frame
 from molmill.inputs.labels import Labels
 from molmill.inputs.own_output import RESULTS
 from molmill.inputs.reading import PEEK, check_stated_units, prepare
-from molmill.models.target_checks import find_target, refuse_mixed_units, refuse_word
+from molmill.models.settings import ModelSettings
+from molmill.models.target_checks import find_target, refuse_mixed_units, refuse_vector, refuse_word
 from molmill.planning.source import data_path, missing_downloads, reading_options
+from molmill.quantities import potential_fields
 from molmill.record import READ_AS, Record
 from molmill.study import Study
 from molmill.targets import Per
@@ -32,6 +35,7 @@ class _WantedTarget(NamedTuple):
     key: str  # of the study, which names it
     name: str
     learns: Sequence[Per]
+    learns_forces: bool = False
 
 
 def check_study(study: Study, models: Sequence[str], folder: Path) -> None:
@@ -44,7 +48,7 @@ def check_study(study: Study, models: Sequence[str], folder: Path) -> None:
     check_stated_units(path, options, labels)
 
     targets = [
-        _WantedTarget(f"models.{model}.targets", name, study.models[model].learns)
+        _WantedTarget(f"models.{model}.targets", name, study.models[model].learns, study.models[model].learns_forces)
         for model in models
         for name in study.models[model].targets
     ]
@@ -59,6 +63,8 @@ def check_study(study: Study, models: Sequence[str], folder: Path) -> None:
     if not records:
         return
     _check_fields(records, are_all, targets, other_fields)
+    for model in models:
+        _check_potential(model, study.models[model], records)
     if are_all and split_fields and not study.data.exclude:
         for split in splits:
             _check_split(split, records)
@@ -86,12 +92,25 @@ def _check_fields(
             for own in sorted(texts, key=lambda own: as_quantity(own[target.name]) is not None)[:1]:
                 refuse_word(target.name, own)
         try:
-            find_target(target.name, target.learns, fields, atom_fields, vectors)
+            refuse_vector(target.name, vectors, target.learns_forces)
+            if target.name not in vectors:
+                find_target(target.name, target.learns, fields, atom_fields)
         except MolmillError as error:
             has_namesake = target.name.lower() in [name.lower() for name in (*known, *vectors)]
             if are_all or has_namesake:
                 raise MolmillError(f"{target.key}: {error}") from None
         refuse_mixed_units(target.name, units)
+
+
+def _check_potential(name: str, model: ModelSettings, records: Sequence[Record]) -> None:
+    vectors = {field for record in records for field in record.vectors}
+    of_atoms = {field for record in records for field in (*record.atom_fields, *record.atom_vector_fields)}
+    try:
+        is_potential = potential_fields(model.targets, vectors, {*of_atoms, *COMPUTED_LABELS})
+    except MolmillError as error:
+        raise MolmillError(f"models.{name}.targets: {error}") from None
+    if is_potential and {*model.trained_on, model.tested_on} != {INPUT}:
+        raise MolmillError(f"models.{name}.geometry: forces belong to the input's own geometries, so leave this out")
 
 
 def _check_inputs_lie_elsewhere(path: Path, options: ReadOptions, folder: Path) -> None:

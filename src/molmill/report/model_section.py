@@ -10,6 +10,7 @@ import numpy as np
 from molmill.chemistry.geometries import BUILT, INPUT, geometry_in_words
 from molmill.models.kinds import KINDS
 from molmill.models.settings import ModelSettings
+from molmill.quantities import ENERGY, ENERGY_PER_ATOM
 from molmill.report import figures
 from molmill.report.figures import Panel, Picture
 from molmill.report.predictions import Density, Miss
@@ -99,6 +100,8 @@ class ModelSection:
     def _parity_plots(self) -> list[Figure]:
         """Each target says whether it is a panel of one shared picture, or a picture with a panel for each element."""
         plots = {target.name: target.plot for target in self.facts.description.targets}
+        if self.facts.description.is_potential:  # total energies would show little but the structures' sizes
+            plots[ENERGY_PER_ATOM] = plots.pop(ENERGY, "parity")
         shared = [self._panel(row.target, row) for row in self.totals if plots.get(row.target) == "parity"]
         groups = [(f"Predicted against reference values. {SHADES}", shared)]
         for name, plot in plots.items():

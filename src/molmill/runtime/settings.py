@@ -103,6 +103,14 @@ class ReportSettings:
 
 
 @dataclass(frozen=True)
+class Relaxation:
+    """How a potential relaxes structures before it predicts them."""
+
+    fmax: float  # eV/Å, the largest force that may be left
+    cell: bool  # whether a periodic structure's cell is relaxed too
+
+
+@dataclass(frozen=True)
 class PredictSettings:
     """Which model to apply to which input."""
 
@@ -112,3 +120,4 @@ class PredictSettings:
     reading: ReadOptions
     suffix: str  # of the file to write, or empty for a folder of shards
     shard_atoms: int
+    relaxation: Relaxation | None = None

@@ -11,7 +11,8 @@ from molmill.chemistry.computed_labels import computed_units
 from molmill.descriptors.featurizer import Featurizer, as_matrix, model_inputs
 from molmill.errors import MolmillError
 from molmill.inputs.findings import unit_decisions
-from molmill.models.target_checks import find_target, refuse_mixed_units, refuse_word
+from molmill.models.target_checks import find_target, refuse_mixed_units, refuse_vector, refuse_word
+from molmill.quantities import potential_fields, predicted_unit
 from molmill.runtime.context import Context
 from molmill.runtime.facts import GatherFacts, IngestFacts, ShardFacts
 from molmill.runtime.settings import GatherSettings
@@ -23,6 +24,7 @@ from molmill.structures import Structures
 from molmill.training.examples import Rows
 from molmill.training.gathered import Contents, PartFacts, write_part, write_whole
 from molmill.training.index import Index
+from molmill.training.label_table import with_lengths
 from molmill.units import standard
 
 Columns = dict[str, np.ndarray]
@@ -82,7 +84,7 @@ def gather(context: Context, shards: Shards, folder: str, settings: GatherSettin
         if len(firsts) < len(structures):
             structures = structures[firsts]
         rows = structures.sizes if source.describe and atom_targets else copies
-        return Index.of(structures, rows, targets, atom_targets, elements)
+        return Index.of(with_lengths(structures, contents.vectors), rows, targets, atom_targets, elements)
 
     whole = context.task(f"{folder}.h5", as_json(contents), elements, [key(index) for index in range(len(shards))])
     indices = context.ranks.map(index_shard, [] if context.root_finds(whole) else range(len(shards)))
@@ -131,16 +133,18 @@ def _stored_descriptors(context: Context, settings: GatherSettings, shards: Shar
 
 def _contents(data: IngestFacts, settings: GatherSettings, source: Source) -> Contents:
     """Check the targets against the whole input, and say what the training set will hold."""
-    atom_targets = []
+    atom_targets, names = [], data.names
+    fields, atom_fields = names.fields + names.vector_fields, names.atom_fields + names.atom_vector_fields
     for name in settings.targets:
-        if find_target(name, settings.learns, data.names.fields, data.names.atom_fields, data.vectors) == "atom":
+        refuse_vector(name, data.vectors, learns_forces=not source.describe)
+        if find_target(name, settings.learns, fields, atom_fields) == "atom":
             atom_targets.append(name)
         refuse_mixed_units(name, data.units)
 
     units = {name: unit for name, unit in (data.units | computed_units()).items() if name in settings.targets}
     for name, unit in settings.report_units.items():
-        if standard(unit)[0] != units.get(name):
-            found = units.get(name, "no stated unit")
+        found = predicted_unit(name, units.get(name), data.vectors) or "no stated unit"
+        if standard(unit)[0] != found:
             raise MolmillError(f'report_units: "{name}" is in {found}, which is not like {unit}')
     return Contents(
         targets=settings.targets,
@@ -149,12 +153,18 @@ def _contents(data: IngestFacts, settings: GatherSettings, source: Source) -> Co
         descriptors=[featurizer.stored for featurizer in source.featurizers],
         columns=list(source.columns),
         from_smiles=2 * data.from_smiles > data.structures,
+        quantities=potential_fields(settings.targets, data.vectors, atom_targets),
     )
 
 
 def _with_only_labels(structures: Structures, contents: Contents) -> Structures:
     """Keep only what training reads, so that an edit to anything else leaves the part's bytes as they are."""
-    fields = {name: structures.fields[name] for name in contents.targets if name not in contents.atom_targets}
+
+    def chosen(fields: Columns, per_atom: bool, vectors: bool) -> Columns:
+        names = [name for name in contents.targets if (name in contents.atom_targets) == per_atom]
+        return {name: fields[name] for name in names if (name in contents.vectors) == vectors}
+
+    fields = chosen(structures.fields, per_atom=False, vectors=False)
     for name in sorted(fields.keys() & structures.tags.keys()):
         is_word = np.isnan(fields[name]) & (structures.tags[name] != "")
         if is_word.any():
@@ -162,7 +172,9 @@ def _with_only_labels(structures: Structures, contents: Contents) -> Structures:
     return replace(
         structures.without_values(),
         fields=fields,
-        atom_fields={name: structures.atom_fields[name] for name in contents.atom_targets},
+        atom_fields=chosen(structures.atom_fields, per_atom=True, vectors=False),
+        vector_fields=chosen(structures.vector_fields, per_atom=False, vectors=True),
+        atom_vector_fields=chosen(structures.atom_vector_fields, per_atom=True, vectors=True),
         names=np.full(len(structures), "", object),
         bonds=np.full(len(structures), None),
     )

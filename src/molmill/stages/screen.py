@@ -12,6 +12,7 @@ from molmill.formats.spreadsheets import write_csv
 from molmill.models import forest
 from molmill.models.description import Description
 from molmill.models.forest.growing import blocks
+from molmill.models.forest.trees import compile_tree_kernels
 from molmill.runtime.context import Context
 from molmill.runtime.facts import ScreenFacts
 from molmill.runtime.settings import GatherSettings, ScreenSettings
@@ -137,7 +138,7 @@ def _importance(context: Context, settings: ScreenSettings, data: TrainingSet) -
         context.task(f"{folder}/{fit.name}-{block.name}.h5", *block.key, payload=number)
         for number, block in enumerate(own_blocks)
     ]
-    context.compile_kernels(lambda: forest.compile_kernels(training=True))
+    context.compile_kernels(lambda: compile_tree_kernels(training=True))
     receipts = context.run_tasks("pieces", tasks, work, unit="blocks of trees")
     importance = np.sum([receipt.read_facts(_BlockFacts).importance for receipt in receipts], axis=0)
     return importance / (importance.sum() or 1)

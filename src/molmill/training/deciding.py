@@ -3,13 +3,15 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from molmill.decisions import Decision
+from molmill.elements import SYMBOLS
 from molmill.errors import MolmillError
-from molmill.targets import POOLING_IN_WORDS, Target
+from molmill.quantities import ENERGY, FORCES, predicted_unit
+from molmill.targets import POOLING_IN_WORDS, Per, Target
 from molmill.training import outliers
 from molmill.training.label_table import LabelTable, in_chunks
 from molmill.training.least_squares import LinearFit, least_squares, unvaried_directions
@@ -32,6 +34,7 @@ class TrainingLabels:
     atom_targets: Sequence[str]
     units: Mapping[str, str]
     pooling: Mapping[str, str] | None = field(default_factory=dict)  # as stated; None for a model that pools no atoms
+    quantities: Mapping[str, str] = field(default_factory=dict)  # from `potential_fields`
 
     def failed(self, training: np.ndarray, keep_outliers: bool = False) -> dict[int, str]:
         """The structures with a label that looks like a failed calculation, by row, with the cause."""
@@ -43,9 +46,11 @@ class TrainingLabels:
                 highest = table.highest[:, atom_column]
                 extremes = np.where(np.abs(highest) > np.abs(extremes), highest, extremes)
             far = np.abs(extremes) > outliers.ABSURD
-            if name in self.atom_targets and not keep_outliers:
+            # The frames with the largest forces teach a potential to repel, so those are kept.
+            is_judged = not keep_outliers and self.quantities.get(name, ENERGY) == ENERGY
+            if is_judged and name in self.atom_targets:
                 far |= outliers.failed_atom_labels(table, column, atom_column, training)
-            elif not keep_outliers:
+            elif is_judged:
                 far |= outliers.failed_structure_labels(table, column, training)
             for row in np.flatnonzero(far).tolist():
                 causes[row] = (
@@ -53,14 +58,43 @@ class TrainingLabels:
                 )
         return causes
 
-    def decide(self, training: np.ndarray, elements: np.ndarray) -> list[Target]:
-        """Decide each target, from a mask of the training structures and a mask of the elements that they hold."""
+    def decide(self, training: np.ndarray, numbers: Sequence[int]) -> list[Target]:
+        """Decide each target, from a mask of the training structures and the atomic numbers that those hold."""
+        elements = self.table.counts[training].any(axis=0)
+        if self.quantities:
+            return [self._potential_target(name, training, elements, numbers) for name in self.targets]
         return [
             self._atom_target(name, training, elements)
             if name in self.atom_targets
             else self._structure_target(name, training, elements)
             for name in self.targets
         ]
+
+    def _potential_target(
+        self, name: str, training: np.ndarray, elements: np.ndarray, numbers: Sequence[int]
+    ) -> Target:
+        quantity, unit = self.quantities[name], self.units.get(name)
+        if self.pooling and self.pooling.get(name, "extensive") != "extensive":
+            raise MolmillError(f'pooling: "{name}" belongs to a potential, whose energy is always a sum')
+        if quantity != ENERGY:
+            per: Per = "atom" if quantity == FORCES else "structure"
+            unit = predicted_unit(name, unit, vectors=[name])
+            return Target(quantity, per, unit, task="potential", read_from=name, baseline="zero")
+
+        table, labels = self.table, self.table.lowest[:, self.targets.index(name)]
+        is_neutral = ~table.states[:, :2].any(axis=1)
+        free_atoms: dict[int, float] = {}
+        for row in np.flatnonzero(training & table.free_atoms & is_neutral & ~np.isnan(labels)):
+            number = numbers[table.counts[row, elements].argmax()]
+            free_atoms[number] = min(float(labels[row]), free_atoms.get(number, math.inf))  # its ground state
+        return replace(
+            replace(self, pooling={name: "extensive"})._structure_target(name, training, elements),
+            name=ENERGY,
+            task="potential",
+            usual_value=None,
+            read_from=name,
+            free_atoms=dict(sorted(free_atoms.items())),
+        )
 
     def _atom_target(self, name: str, training: np.ndarray, elements: np.ndarray) -> Target:
         if self.pooling and name in self.pooling:
@@ -202,6 +236,8 @@ def _unvaried(table: LabelTable, rows: np.ndarray, elements: np.ndarray, with_co
 
 def target_decisions(targets: Sequence[Target], model: str) -> list[Decision]:
     """Record how a model's targets were decided. Those that were decided alike share a line."""
+    if targets[0].of_potential:
+        return _potential_decisions(targets, model)
     alike: dict[tuple[str, str], list[str]] = {}
     for target in targets:
         if target.pooling:
@@ -218,4 +254,15 @@ def target_decisions(targets: Sequence[Target], model: str) -> list[Decision]:
             choice = f"it is mostly {target.usual_value:g}, so the other values are learned and calibrated apart"
             evidence = "more than half of the training labels have exactly that value"
             decisions.append(Decision(f"values of {target.name}", choice, evidence, f"models.{model}.targets"))
+    return decisions
+
+
+def _potential_decisions(targets: Sequence[Target], model: str) -> list[Decision]:
+    sources = ", ".join(f'{target.name} from "{target.label_field}"' for target in targets)
+    key = f"models.{model}.targets"
+    decisions = [Decision("potential", f"one energy and its derivatives: {sources}", "the fields' names say so", key)]
+    for target in targets:
+        if target.free_atoms:
+            choice = ", ".join(f"{SYMBOLS[number]} {energy:.4f}" for number, energy in target.free_atoms.items())
+            decisions.append(Decision("energies of free atoms", choice, "the data has these atoms alone", "data.path"))
     return decisions

@@ -36,6 +36,12 @@ class Examples(Protocol[Batch]):
         """Read the rows with these ascending indices. Runs of neighbouring rows are the cheapest."""
 
 
+def evenly_spaced(examples: Examples[Batch], most: int) -> Batch:
+    """Read a sample of at most so many rows, from all parts of the examples."""
+    count = min(len(examples), most)
+    return examples.read(np.arange(count) * len(examples) // count)
+
+
 @dataclass(frozen=True)
 class InMemory:
     """Examples that are loaded already."""

@@ -5,7 +5,7 @@ Parts of descriptors are HDF5, and the file presents them as whole data sets. Pa
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from typing import Any
 import h5py
 import numpy as np
 
+from molmill.quantities import ENERGY
 from molmill.storage.arrays import creating, read_arrays, write_arrays
 from molmill.storage.receipts import FORMAT, Receipt, digest
 from molmill.storage.shards import read_structures, write_structures
@@ -33,6 +34,12 @@ class Contents:
     descriptors: list[dict[str, Any]]  # each `Featurizer.stored` that made the inputs, in their order
     columns: list[str]  # the names of the inputs; a matrix has one name for all its entries
     from_smiles: bool  # most of the geometries were built when they were read
+    quantities: dict[str, str] = field(default_factory=dict)  # from `potential_fields`
+
+    @property
+    def vectors(self) -> list[str]:
+        """Those of the targets that are vector fields."""
+        return [name for name, quantity in self.quantities.items() if quantity != ENERGY]
 
 
 @dataclass(frozen=True)
@@ -48,7 +55,8 @@ def write_part(path: Path, rows: Rows | Structures) -> PartFacts:
     """Write one shard's share of a training set."""
     if isinstance(rows, Structures):
         write_structures(path, rows)
-        return PartFacts(len(rows), numbers=len(rows.numbers) * (8 + 2 * len(rows.atom_fields)) + 64 * len(rows))
+        of_atoms = 8 + 2 * len(rows.atom_fields) + 6 * len(rows.atom_vector_fields)
+        return PartFacts(len(rows), numbers=len(rows.numbers) * of_atoms + 64 * len(rows))
     arrays = {"inputs": rows.inputs, "targets": rows.targets, "structure": rows.structures}
     write_arrays(path, arrays, {"format": FORMAT})
     return PartFacts(len(rows), width=rows.inputs.shape[1])
@@ -114,7 +122,12 @@ class TrainingSet:
         """Return the labels, from which a fit decides its targets."""
         contents = self.contents
         return TrainingLabels(
-            self.index.labels, contents.targets, contents.atom_targets, contents.units, stated_pooling
+            self.index.labels,
+            contents.targets,
+            contents.atom_targets,
+            contents.units,
+            stated_pooling,
+            contents.quantities,
         )
 
     def examples(self, chosen: np.ndarray) -> "Subset":

@@ -63,7 +63,7 @@ class Traits:
             invariants=similarity.shape_invariants(structures),
             condensed=similarity.are_condensed(structures),
             periodic=structures.periodic,
-            lone_atoms=_are_lone_atoms(structures),
+            lone_atoms=structures.free_atoms,
         )
 
     @classmethod
@@ -119,12 +119,6 @@ def find_groups(traits: Traits, rule: str, seed: int, tested: float) -> Grouping
     relatives = np.where(np.isin(related, large), count + originals, related)
     in_runs = len(np.unique(np.hstack([steps, shuffled])))
     return Grouping(order=order, relatives=relatives, in_runs=in_runs, blocks=blocks)
-
-
-def _are_lone_atoms(structures: Structures) -> np.ndarray:
-    """Return a mask of the structures that are one atom without a cell, or in a box too wide for a crystal."""
-    widths = np.where(structures.pbc, np.linalg.norm(structures.cells, axis=2), np.inf)
-    return (structures.sizes == 1) & (widths.min(axis=1) > 6)
 
 
 def _components(count: int, *pairs: np.ndarray) -> np.ndarray:

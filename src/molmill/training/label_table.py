@@ -1,10 +1,11 @@
 """The labels of a training set beside each structure's composition: all that baselines and their checks need."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from molmill.quantities import vector_labels
 from molmill.structures import Structures
 from molmill.targets import composition_terms, element_counts
 
@@ -46,7 +47,7 @@ class LabelTable:
         return cls(
             counts=_compact(element_counts(s, elements)),
             states=s.electronic_states.astype(np.float32),
-            extents=np.where(s.periodic, np.nan, extents),
+            extents=np.where(s.periodic & ~s.free_atoms, np.nan, extents),
             lowest=lowest,
             highest=highest,
             zeros=_compact(zeros),
@@ -59,6 +60,11 @@ class LabelTable:
         """The (structures,) number of atoms."""
         return self.counts.sum(axis=1, dtype=np.int64)
 
+    @property
+    def free_atoms(self) -> np.ndarray:
+        """A (structures,) mask, as `Structures.free_atoms`."""
+        return (self.sizes == 1) & ~np.isnan(self.extents)
+
     def terms(self, rows: np.ndarray) -> np.ndarray:
         """Return the (rows, terms) `composition_terms` of the structures with these indices."""
         return composition_terms(self.counts[rows], self.states[rows])
@@ -67,6 +73,15 @@ class LabelTable:
         """The columns of `terms` that the baseline of a sum ("extensive") or of a mean ("intensive") takes."""
         counts, shares, states = np.split(np.arange(2 * self.counts.shape[1] + 3), self.counts.shape[1] * np.r_[1, 2])
         return np.concatenate([counts if pooling == "extensive" else shares, states])
+
+
+def with_lengths(structures: Structures, vectors: Collection[str]) -> Structures:
+    """Give each of these vector fields a scalar field of the same name, with its length. That is its summary."""
+    fields, atom_fields = dict(structures.fields), dict(structures.atom_fields)
+    for name in vectors:
+        scalars = atom_fields if name in structures.atom_vector_fields else fields
+        scalars[name] = np.linalg.norm(vector_labels(structures, name), axis=1)
+    return replace(structures, fields=fields, atom_fields=atom_fields)
 
 
 def in_chunks(rows: np.ndarray) -> Iterator[np.ndarray]:

@@ -13,8 +13,15 @@ from torch.optim.adamw import adamw as torch_adamw
 
 from molmill.training.team import Team
 
+WARM_UP = 0.03  # the share of the steps in which the learning rate rises
 MOMENTUM = 0.95
 _QUINTIC = 3.4445, -4.7750, 2.0315  # Newton-Schulz coefficients from Jordan et al.'s Muon (2024)
+
+
+def rate_share(step: int, steps: int) -> float:
+    """Return the share of the peak learning rate for a 0-based step. It rises briefly, and then falls linearly to 0."""
+    done = (step + 0.5) / steps
+    return min(done / WARM_UP, (1 - done) / (1 - WARM_UP))
 
 
 def muon(

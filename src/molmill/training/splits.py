@@ -129,13 +129,15 @@ def as_count(size: float, total: int) -> int:
     return round(size * total if size < 1 else size)
 
 
-def calibration_size(training: int, share: float | None = None) -> int:
+def calibration_size(training: int, share: float | None = None, has_forces: bool = False) -> int:
     """Return how many of the `training` structures are set aside to calibrate the prediction intervals.
 
     More make the coverage surer, and the model worse. `share` is the study's own share or count, if it gives one.
+    Structures with forces each have many labels and are dear to compute, so fewer of them are set aside.
     """
     if share is None:
-        return round(min(0.2 * training, 6 * training**0.5, 2000))
+        usual = min(0.2 * training, 6 * training**0.5, 2000)
+        return round(min(usual, max(10, 0.05 * training)) if has_forces else usual)
     count = as_count(share, training)
     if count >= training:
         raise MolmillError(f"calibration: {count} structures leave nothing of the {training} to train on")

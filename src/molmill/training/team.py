@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 
+from molmill.structures import Structures
 from molmill.training.devices import CPU
 
 
@@ -39,6 +41,18 @@ class Team:
     def share(self, count: int) -> slice:
         """Return this member's part of a batch of `count` rows. It is empty if there are more members than rows."""
         return slice(count * self.rank // self.size, count * (self.rank + 1) // self.size)
+
+    def own_structures(self, batch: Structures) -> Structures:
+        """Return this member's part of a batch.
+
+        The team shares out the atoms, which take the time. A structure goes to whoever has its middle atom.
+        """
+        if self.size == 1:
+            return batch
+        atoms = self.share(len(batch.numbers))
+        middles = batch.offsets[:-1] + batch.sizes // 2
+        first, last = np.searchsorted(middles, [atoms.start, atoms.stop])
+        return batch[first:last]
 
     def claim_device(self) -> None:
         """Make the team's GPU the current one, which CUDA records for each thread."""

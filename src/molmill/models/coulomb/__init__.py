@@ -33,7 +33,7 @@ def describe(settings: Settings, description: Description) -> str:
     return f"A network on random Coulomb matrices (the {settings.recipe} recipe)"
 
 
-def compile_kernels(training: bool) -> None:
+def compile_kernels(description: Description, training: bool) -> None:
     """Put one matrix in its canonical order."""
     from molmill.descriptors.coulomb import canonical_order, coulomb_matrix
 

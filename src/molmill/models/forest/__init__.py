@@ -32,7 +32,7 @@ def describe(settings: Settings, description: Description) -> str:
     return f"A random forest of {settings.trees} trees on Z and {columns}"
 
 
-def compile_kernels(training: bool) -> None:
+def compile_kernels(description: Description, training: bool) -> None:
     """Grow and walk one tiny tree."""
     from molmill.models.forest.trees import compile_tree_kernels
 

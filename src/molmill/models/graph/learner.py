@@ -7,7 +7,6 @@ waits for either, so it prepares the next batch meanwhile.
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,12 +15,12 @@ from molmill.models.graph.inputs import Graph
 from molmill.models.graph.loss import Labels, loss_and_errors
 from molmill.models.graph.network import Network
 from molmill.models.graph.readout import Outputs
-from molmill.models.graph.weights import MATRICES, Shape, initial_weights
+from molmill.models.graph.weights import MATRICES, Shape, initial_weights, whitening_of
 from molmill.structures import Structures
 from molmill.targets import Target
 from molmill.training.batches import Batches
 from molmill.training.devices import upload
-from molmill.training.optimisers import adamw, muon
+from molmill.training.optimisers import adamw, muon, rate_share
 from molmill.training.replay import Recordings, padded_size
 from molmill.training.team import Team
 
@@ -29,7 +28,6 @@ Gradients = dict[str, Tensor]  # of the loss, by each weight
 
 MOST_REPLAYED_PAIRS = 1 << 18  # a larger batch keeps a GPU busy without a recording, which would hold its memory
 RATE = 1e-2  # the peak learning rate
-WARM_UP = 0.03  # the share of the steps in which the rate rises; it then falls linearly to zero
 DECAY = 12.0  # weight decay times the peak rate times the steps, so that a fit of any length forgets equally often
 
 
@@ -63,8 +61,7 @@ class Learner:
         errors, gradients = self.gradients(step)
         self.recent_errors.lerp_(errors.clamp(1e-4), 0.02)
 
-        done = (step + 0.5) / self.steps
-        rate = RATE * min(done / WARM_UP, (1 - done) / (1 - WARM_UP))
+        rate = RATE * rate_share(step, self.steps)
         step_tensor, rate_tensor = upload(torch.tensor([step, rate]), self.team.device)
         if self._recordings and self.team.size == 1:  # a team exchanges parts of the update, which no recording can
             self._recordings.run(self._update, gradients, step_tensor, rate_tensor)
@@ -78,7 +75,7 @@ class Learner:
         A target without a label in the batch gets its recent error.
         """
         batch = self.batches[step]
-        own = self._own_share(batch)
+        own = self.team.own_structures(batch)
         graph = Graph.of(own, self.cutoff, self.strength)
         pairs = len(graph.pairs.others)
 
@@ -121,15 +118,6 @@ class Learner:
             decay=0,
         )
 
-    def _own_share(self, batch: Structures) -> Structures:
-        """The team shares out the atoms, which take the time. A structure goes to whoever has its middle atom."""
-        if self.team.size == 1:
-            return batch
-        atoms = self.team.share(len(batch.numbers))
-        middles = batch.offsets[:-1] + batch.sizes // 2
-        first, last = np.searchsorted(middles, [atoms.start, atoms.stop])
-        return batch[first:last]
-
     def _evaluate(self, graph: Graph) -> Outputs:
         return Network.of(self.weights)(graph, self.baselines.output_readouts, self.scales)
 
@@ -144,6 +132,4 @@ class Learner:
         """Return the (scalars, scalars) map under which training atoms' features have unit length on average."""
         graphs = (Graph.of(batch, self.cutoff, self.strength) for batch, _ in sample.batches(4096))
         parts = [self._evaluate(upload(graph, self.team.device)).features for graph in graphs]
-        features = torch.cat(parts).cpu().double()
-        variances, directions = torch.linalg.eigh(features.T @ features / len(features))
-        return (directions * (len(variances) * (variances + 1e-6 * variances[-1])).rsqrt()).float()
+        return whitening_of(torch.cat(parts).cpu())

@@ -13,7 +13,7 @@ from molmill.models.graph.baselines import LOGIT_GAIN, Baselines, with_total_cha
 from molmill.models.graph.inputs import Graph
 from molmill.models.graph.network import Network
 from molmill.models.graph.readout import by_readout
-from molmill.models.graph.weights import Shape, Weights, check_weights, initial_weights
+from molmill.models.graph.weights import Shape, Weights, check_weights, initial_weights, members_in
 from molmill.models.interface import Estimates, State
 from molmill.structures import WATER, Structures
 from molmill.training.devices import upload
@@ -42,15 +42,10 @@ class Ensemble:
     @classmethod
     def restore(cls, state: State, names: Sequence[str]) -> "Ensemble":
         """Rebuild an ensemble from the arrays that its members returned."""
-        members: dict[str, dict[str, torch.Tensor]] = {}
-        for key in sorted(state):
-            member, _, name = key.partition("/")
-            if member.startswith("member"):
-                members.setdefault(member, {})[name] = torch.tensor(state[key])
-        baselines = Baselines.restore(state)
-        for weights in members.values():
+        baselines, members = Baselines.restore(state), members_in(state)
+        for weights in members:
             check_weights(weights, len(baselines.output_readouts))
-        return cls(tuple(names), baselines, float(state["cutoff"]), float(state["strength"]), tuple(members.values()))
+        return cls(tuple(names), baselines, float(state["cutoff"]), float(state["strength"]), members)
 
     def on(self, device: torch.device) -> "Ensemble":
         """Return this ensemble with its weights on a device."""

@@ -1,6 +1,6 @@
 """A graph network's keys in a study."""
 
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import AfterValidator, Field
 
@@ -20,6 +20,8 @@ def _one_or_two_geometries(given: str | list[str]) -> str | list[str]:
 
 class Settings(NetworkSettings):
     """The keys of `kind: graph`."""
+
+    learns_forces: ClassVar[bool] = True
 
     kind: Literal["graph"]
     geometry: Annotated[str | list[str], AfterValidator(_one_or_two_geometries)] = INPUT  # type: ignore[assignment]

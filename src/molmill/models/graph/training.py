@@ -18,7 +18,7 @@ from molmill.models.interface import Fit, State
 from molmill.structures import Structures
 from molmill.training import loop
 from molmill.training.batches import Batches
-from molmill.training.examples import Examples
+from molmill.training.examples import Examples, evenly_spaced
 
 MAX_ATOMS = 100_000  # of a training structure: its gradients take 2 GB
 SAMPLE_ATOMS = 30_000  # that the strength of the messages and the whitening are measured on
@@ -49,8 +49,7 @@ class Member:
     def train(self, examples: Examples[Structures], session: loop.Session) -> State:
         """Return this member's part of the model's state. The first member also gives what they all share."""
         baselines = fit_baselines(examples, self.description)
-        count = min(len(examples), math.ceil(SAMPLE_ATOMS * self.batch / self.batch_atoms))
-        sample = examples.read(np.arange(count) * len(examples) // count)
+        sample = evenly_spaced(examples, math.ceil(SAMPLE_ATOMS * self.batch / self.batch_atoms))
         neighbours = len(find_neighbours(sample, self.cutoff).atoms) / len(sample.numbers)
         strength = min(1.0, (USUAL_NEIGHBOURS / max(1.0, neighbours)) ** 0.5)
         if session.team.device.type == "cuda":

@@ -16,6 +16,7 @@ from molmill.errors import MolmillError
 from molmill.lanes import SINGLES
 from molmill.models.graph.inputs import KNOTS, STATES
 from molmill.models.graph.messages import FILTERS
+from molmill.models.interface import State
 
 Weights = Mapping[str, Tensor]
 # The stacks that Muon trains. In this order, two ranks that take turns get equal work.
@@ -74,3 +75,20 @@ def check_weights(weights: Weights, outputs: int) -> None:
     )
     if not fit_together or any(width % SINGLES for width in channels):
         raise MolmillError("its network is malformed")
+
+
+def members_in(state: State) -> tuple[Weights, ...]:
+    """Find each member's weights among a model's arrays."""
+    members: dict[str, dict[str, Tensor]] = {}
+    for key in sorted(state):
+        member, _, name = key.partition("/")
+        if member.startswith("member"):
+            members.setdefault(member, {})[name] = torch.tensor(state[key])
+    return tuple(members.values())
+
+
+def whitening_of(features: Tensor) -> Tensor:
+    """Return the (scalars, scalars) map under which these (atoms, scalars) features have unit length on average."""
+    precise = features.double()
+    variances, directions = torch.linalg.eigh(precise.T @ precise / len(precise))
+    return (directions * (len(variances) * (variances + 1e-6 * variances[-1])).rsqrt()).float()

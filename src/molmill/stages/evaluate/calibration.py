@@ -26,7 +26,7 @@ def calibrated(context: Context, shards: Shards, fits: Sequence[TrainedFit], cac
     stored_roles = context.input("fits").receipts["roles"][0]
     roles = read_columns(stored_roles.read())
     chosen = [fit for fit in fits if fit.curve_size is None]
-    targets = fits[0].description.names
+    targets = fits[0].description.label_fields
 
     def work(payload: tuple[int, int], path: Path) -> None:
         number, index = payload
@@ -64,13 +64,14 @@ def _held_out_errors(model: Model, structures: Structures) -> dict[str, np.ndarr
     """Predict some calibration structures. Each array of a target is named after the target's position."""
     structures = structures.without(model.refusals(structures))
     arrays = domain.traits_by_structure(structures)
-    values, features = model.predictor.predict(structures)
+    estimates = model.predictor.predict(structures)
     for index, target in enumerate(model.description.targets):
         labels = target.labels(structures)
-        arrays[f"errors/{index}"] = np.abs(values[target.name] - labels) / target.interval_widening(structures)
-        arrays[f"features/{index}"] = features[target.name]
-        arrays[f"ids/{index}"] = structures.ids[target.row_owners(structures)]
-        arrays[f"elements/{index}"] = target.row_elements(structures)
+        errors = np.abs(estimates.values[target.name] - labels) / target.interval_widening(structures)
+        arrays[f"errors/{index}"] = errors.ravel()
+        arrays[f"features/{index}"] = target.for_components(estimates.uncertainty_features[target.name])
+        arrays[f"ids/{index}"] = target.for_components(structures.ids[target.row_owners(structures)])
+        arrays[f"elements/{index}"] = target.for_components(target.row_elements(structures))
         arrays[f"unusual/{index}"] = target.unusual_rows(labels)
     return arrays
 

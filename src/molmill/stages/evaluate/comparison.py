@@ -8,6 +8,7 @@ import numpy as np
 from molmill.elements import SYMBOLS
 from molmill.models.dipoles import dipoles
 from molmill.models.model import Assessment, Model
+from molmill.quantities import ENERGY, ENERGY_PER_ATOM
 from molmill.storage.shards import row_keys
 from molmill.targets import Target
 from molmill.training.metrics import Errors, MetricRow
@@ -26,6 +27,7 @@ class Comparison:
     structure: np.ndarray  # each (rows,)
     atom: np.ndarray  # -1 for a value of a whole structure
     Z: np.ndarray  # 0 for such a value
+    component: np.ndarray  # its position among the target's components, or 0
     reference: np.ndarray
     predicted: np.ndarray
     lower: np.ndarray
@@ -54,24 +56,36 @@ class Comparison:
 def compare(
     model: Model, assessed: Assessment, report_units: Mapping[str, str]
 ) -> Iterator[tuple[Comparison, list[MetricRow]]]:
-    """Compare each target with its labels and, for a charge, also its dipole and its values before their correction."""
+    """Compare each target with its labels, and then what is derived from it.
+
+    That is a potential's energy for each atom, a charge's dipole, and a charge as it was before its correction.
+    """
     structures, values = assessed.structures, assessed.values
     for index, target in enumerate(model.description.targets):
         labels = target.labels(structures)
         trivial = target.trivial_values(structures, model.description.numbers)
-        unit = report_units.get(target.name)
+        unit = report_units.get(target.label_field)
         unit_size = standard(unit or "")[1]
 
         comparison = _comparison(
             replace(target, unit=unit or target.unit), assessed, labels, values[target.name], trivial
         )
-        comparison = _in_unit(comparison, unit_size)
+        comparison = _divided(comparison, unit_size)
+        is_energy = target.of_potential and target.name == ENERGY
+        sizes = structures.sizes[~np.isnan(labels)] if is_energy else 1
         subsets = {"flagged": comparison.flag != ""}
         widths = comparison.upper - comparison.predicted
         if model.intervals and not np.isnan(widths).any():
-            thirds = np.searchsorted(model.intervals.thirds[index] / unit_size, widths)
+            calibrated_widths = widths / sizes if is_energy else widths
+            thirds = np.searchsorted(model.intervals.thirds[index] / unit_size, calibrated_widths)
             subsets |= {name: thirds == place for place, name in enumerate(THIRDS)}
         yield comparison, comparison.metric_rows(subsets)
+
+        if is_energy:
+            comparison = replace(
+                _divided(comparison, sizes), quantity=replace(comparison.quantity, name=ENERGY_PER_ATOM)
+            )
+            yield comparison, comparison.metric_rows({})
 
         raw = replace(target, name=f"{target.name}_raw")
         if raw.name in values and raw.name not in model.targets:
@@ -111,24 +125,26 @@ def _comparison(
     quantity: Target, assessed: Assessment, reference: np.ndarray, predicted: np.ndarray, trivial: np.ndarray
 ) -> Comparison:
     structures, labelled = assessed.structures, ~np.isnan(reference)
+    rows, *components = np.nonzero(labelled)
     keys = row_keys(structures, quantity.per_atom)
-    no_interval = np.full(len(reference), np.nan)
+    no_interval = np.full(reference.shape, np.nan)
     return Comparison(
         quantity=quantity,
         is_stored=True,
-        structure=keys["structure"][labelled],
-        atom=keys.get("atom", np.full(len(reference), -1, np.int32))[labelled],
-        Z=quantity.row_elements(structures)[labelled],
+        structure=keys["structure"][rows],
+        atom=keys.get("atom", np.full(len(reference), -1, np.int32))[rows],
+        Z=quantity.row_elements(structures)[rows],
+        component=(components[0] if components else np.zeros(len(rows))).astype(np.int8),
         reference=reference[labelled],
         predicted=predicted[labelled],
         lower=assessed.lower.get(quantity.name, no_interval)[labelled],
         upper=assessed.upper.get(quantity.name, no_interval)[labelled],
         trivial=trivial[labelled],
-        flag=assessed.flags[quantity.row_owners(structures)][labelled],
+        flag=assessed.flags[quantity.row_owners(structures)][rows],
     )
 
 
-def _in_unit(comparison: Comparison, size: float) -> Comparison:
+def _divided(comparison: Comparison, size: np.ndarray | float) -> Comparison:
     return replace(
         comparison,
         reference=comparison.reference / size,

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from molmill.formats.spreadsheets import write_csv
+from molmill.models.description import Description
 from molmill.models.interface import LayeredPredictor
 from molmill.models.kinds import KINDS, is_network
 from molmill.models.model import Model, save_model
@@ -79,18 +80,19 @@ def _files(saved: TrainedFit, tested: Tested, facts: EvaluateFacts) -> dict[str,
     description = saved.description
     targets, quantities = description.targets, stored_quantities(description)
     predictions_key = [[receipt.checksum for receipt, _ in tested], quantities]
-    own = [row for row in facts.metrics if row.target in description.names]
-    derived = [row for row in facts.metrics if row.target not in description.names]
+    main = quantities if description.is_potential else description.names  # the others have files of their own
+    own = [row for row in facts.metrics if row.target in main]
+    derived = [row for row in facts.metrics if row.target not in main]
 
     files = {
         "model.h5": _File(saved.key, lambda path: save_model(path, saved.state(), description)),
-        "predictions.parquet": _File(predictions_key, partial(_merge, tested, quantities, range(len(targets)))),
+        "predictions.parquet": _File(predictions_key, partial(_merge, tested, description, range(len(main)))),
         "metrics.csv": _table(*metrics_table(own, targets)),
         "intervals.csv": _table(*metrics_table(facts.subsets, targets)),
     }
     if derived:
         dipoles = range(len(targets), len(quantities))
-        files["dipoles.parquet"] = _File(predictions_key, partial(_merge, tested, quantities, dipoles))
+        files["dipoles.parquet"] = _File(predictions_key, partial(_merge, tested, description, dipoles))
         files["derived_metrics.csv"] = _table(*metrics_table(derived, targets))
     if facts.curve:
         header, lines = metrics_table([point.row for point in facts.curve], targets)
@@ -105,25 +107,33 @@ def _table(header: list[str], lines: list[list[object]]) -> _File:
     return _File([header, lines], lambda path: write_csv(path, header, lines))
 
 
-def _merge(tested: Tested, quantities: list[str], wanted: range, path: Path) -> None:
-    """Join the folds' rows for the `wanted` positions in `quantities`, a shard at a time, in the input's order."""
+def _merge(tested: Tested, description: Description, wanted: range, path: Path) -> None:
+    """Join the folds' rows of the `wanted` ones of `stored_quantities`, a shard at a time, in the input's order."""
+    quantities = stored_quantities(description)
     names = as_arrow(np.array(quantities, object))
+    schema = PREDICTIONS.append(pa.field("component", pa.string())) if description.is_potential else PREDICTIONS
+    component_names = np.full((len(quantities), 6), None)
+    for position, target in enumerate(description.targets):
+        component_names[position, : len(target.components)] = target.components
+
     by_shard = groupby(sorted(tested, key=lambda item: item[1].shard), key=lambda item: item[1].shard)
     with pq.ParquetWriter(
-        path, PREDICTIONS, use_dictionary=["target", "Z", "atom", "flag"], write_page_checksum=True
+        path, schema, use_dictionary=["target", "Z", "atom", "flag"], write_page_checksum=True
     ) as writer:
         for _, group in by_shard:
             parts = [read_columns(receipt.read()) for receipt, _ in group]
-            columns = {name: np.concatenate([part[name] for part in parts]) for name in PREDICTIONS.names}
+            columns = {name: np.concatenate([part[name] for part in parts]) for name in schema.names}
             order = np.lexsort([columns["atom"], columns["target"], columns["structure"]])
             order = order[np.isin(columns["target"][order], wanted)]
             columns = {name: values[order] for name, values in columns.items()}
+            if "component" in columns:
+                columns["component"] = component_names[columns["target"], columns["component"]]
 
             is_structure, has_no_interval = columns["atom"] < 0, np.isnan(columns["lower"])
             nulls = {"atom": is_structure, "Z": is_structure, "lower": has_no_interval, "upper": has_no_interval}
             arrays = {name: as_arrow(values, nulls=nulls.get(name)) for name, values in columns.items()}
             arrays["target"] = names.take(arrays["target"])
-            writer.write_table(pa.Table.from_arrays(list(arrays.values()), schema=PREDICTIONS))
+            writer.write_table(pa.Table.from_arrays(list(arrays.values()), schema=schema))
 
 
 def _write_learning_log(fit: TrainedFit, path: Path) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 from molmill.errors import MolmillError
 from molmill.models.description import Description
 from molmill.models.model import Assessment
+from molmill.quantities import ENERGY_PER_ATOM, STRESS
 from molmill.runtime.context import Context, Task
 from molmill.runtime.facts import ShardFacts
 from molmill.runtime.settings import EvaluateSettings
@@ -21,7 +22,7 @@ from molmill.storage.receipts import STATE, Receipt, digest
 from molmill.storage.shards import write_columns
 from molmill.training.metrics import MetricRow
 
-_STORED_COLUMNS = ("structure", "atom", "Z", "reference", "predicted", "lower", "upper", "flag")
+_STORED_COLUMNS = ("structure", "atom", "Z", "component", "reference", "predicted", "lower", "upper", "flag")
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,12 @@ class TestedShard(ShardFacts):
 
 
 def stored_quantities(description: Description) -> list[str]:
-    """List what a stored prediction can be of: the targets, and then their dipoles. A row holds its position here."""
+    """List what a stored prediction can be of: the targets, and then what is derived from them.
+
+    A row holds its position here.
+    """
+    if description.is_potential:
+        return [*description.names, ENERGY_PER_ATOM]
     return [*description.names, *(f"{name}_dipole" for name in description.names)]
 
 
@@ -77,7 +83,7 @@ def _tasks(
         for index, (start, stop) in enumerate(pairwise(shards.offsets)):
             tested = np.setdiff1d(positions[start:stop][folds[start:stop] == fit.fold], failed)
             if len(tested):
-                shard_key = shards.key(index, fit.description.names)
+                shard_key = shards.key(index, fit.description.label_fields)
                 key = [number, fit_key, shard_key, digest(tested.tolist()), settings.report_units]
                 yield context.task(f"{folder}/{fit.name}-{index:06}.parquet", key, payload=(number, index, tested))
 
@@ -90,5 +96,7 @@ def _as_columns(comparisons: Sequence[Comparison], quantities: list[str]) -> dic
 
 def _check_finite(assessed: Assessment) -> None:
     for target, values in assessed.values.items():
+        if target == STRESS and values.ndim > 1:  # which a molecule does not have
+            continue
         if not np.isfinite(values).all():
             raise MolmillError(f'the fit diverged: it predicts no finite "{target}". No model is saved')

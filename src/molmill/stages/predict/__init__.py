@@ -11,7 +11,7 @@ from molmill.formats.records import Numbered
 from molmill.formats.table import KNOWN
 from molmill.inputs.frames import shard_atoms
 from molmill.models.description import Description
-from molmill.models.kinds import is_network
+from molmill.models.kinds import can_use_gpu
 from molmill.models.model import compile_kernels, load_model
 from molmill.parallel.wishes import Wishes
 from molmill.runtime.context import Context, Task
@@ -42,15 +42,16 @@ def run(context: Context) -> PredictFacts:
     if placement:
         model.move_to(placement.device)
     repeated = context.ranks.from_root(lambda: identifier_columns(source, options, suffix))
+    relaxing = [as_json(settings.relaxation)] if settings.relaxation else []
 
     def task_of(item: tuple[int, Batch]) -> Task:
         index, batch = item[0], fetched(item[1])
-        key = frames_key(batch), as_json(options), settings.model_checksum, repeated
+        key = frames_key(batch), as_json(options), settings.model_checksum, repeated, *relaxing
         return context.task(part(FOLDER, index, suffix[1:]), key, payload=(index, batch))
 
     def work(payload: tuple[int, list[Numbered]], path: Path) -> PredictFacts:
         index, batch = payload
-        return write_batch(model, batch, options, suffix, path, repeated, header=index == 0)
+        return write_batch(model, batch, options, suffix, path, repeated, settings.relaxation, header=index == 0)
 
     with batches_of(context.ranks, source, options, partial(shard_atoms, most=settings.shard_atoms)) as batches:
         parts = context.run_tasks("shards", enumerate(batches), work, unit="shards", task_of=task_of)
@@ -66,13 +67,13 @@ def run(context: Context) -> PredictFacts:
 
 
 def prepare_ranks(context: Context, description: Description) -> "Placement | None":
-    """Compile the kernels that a model predicts with and, if it is a network, give out the GPUs.
+    """Compile the kernels that a model predicts with and, if it can use GPUs, give those out.
 
     The ranks that get none predict on their own cores, as reading and checking the structures takes longer than a
     GPU takes to predict them.
     """
     context.compile_kernels(lambda: compile_kernels(description))
-    if not is_network(description.kind):
+    if not can_use_gpu(description):
         return None
     from molmill.parallel.placement import place_ranks  # which imports torch
 

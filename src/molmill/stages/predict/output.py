@@ -18,11 +18,12 @@ from molmill.formats.records import Numbered, placeholders
 from molmill.formats.spreadsheets import write_csv
 from molmill.formats.table import WRITERS
 from molmill.inputs.frames import parse_frame
-from molmill.inputs.own_output import PREDICTED_BY
+from molmill.inputs.own_output import CELL_COLUMNS, POSITION_COLUMNS, PREDICTED_BY
 from molmill.inputs.reading import parse_frames
 from molmill.models.model import Assessment, Model
 from molmill.record import READ_FROM
 from molmill.runtime.facts import PredictFacts
+from molmill.runtime.settings import Relaxation
 from molmill.stages.predict.identifiers import add_identifiers
 from molmill.storage.shards import write_table
 from molmill.structures import NAMED_VALUES, Structures
@@ -43,6 +44,7 @@ def write_batch(
     suffix: str,
     path: Path,
     repeated: Sequence[str],
+    relaxation: Relaxation | None = None,
     header: bool = True,
 ) -> PredictFacts:
     """Predict a batch of frames, and write it in the format of `suffix`. Every record keeps its place.
@@ -52,12 +54,13 @@ def write_batch(
     identifiers: dict[str, list[str]] = {name: [] for name in repeated}
     structures, unreadable = parse_frames(batch, options, on_parsed=partial(add_identifiers, identifiers))
     prepared, causes = model.prepare(structures)
-    assessed = model.assess_prepared(prepared)
+    assessed = _assess_relaxed(model, prepared, relaxation) if relaxation else model.assess_prepared(prepared)
 
     # The output shows the geometry that was predicted on. A mol2 file is the exception: it is usually a pose that is
     # to get charges, so it keeps its coordinates and only names the force field.
-    keeps_coordinates = model.geometry == INPUT or suffix == ".mol2"
-    shown = _as_given(structures.without(causes), assessed.structures) if suffix == ".mol2" else assessed.structures
+    is_pose = suffix == ".mol2" and not relaxation
+    keeps_coordinates = is_pose or (model.geometry == INPUT and not relaxation)
+    shown = _as_given(structures.without(causes), assessed.structures) if is_pose else assessed.structures
     everything = _with_predictions(model, shown, assessed)
     if causes or unreadable:
         refused = _with_inputs_renamed(model, structures[list(causes)])
@@ -68,7 +71,7 @@ def write_batch(
         originals = _originals(batch, structures, suffix, options) if keeps_coordinates else {}
         _write_structures(model, everything, originals, suffix, path)
     else:
-        _write_table(model, everything, identifiers, suffix, path, header)
+        _write_table(model, _table(model, everything, identifiers, bool(relaxation)), suffix, path, header)
 
     rejections = [cause for cause in everything.tags["rejected"] if cause]
     return PredictFacts(
@@ -76,7 +79,9 @@ def write_batch(
         flagged=int(np.count_nonzero(assessed.flags != "")),
         rejected=len(rejections),
         first_cause=rejections[0] if rejections else None,
-        without_intervals=[name for name in model.targets if np.isnan(assessed.upper[name]).any()],
+        without_intervals=[
+            name for name in model.targets if (np.isnan(assessed.upper[name]) & ~np.isnan(assessed.values[name])).any()
+        ],
     )
 
 
@@ -84,6 +89,16 @@ def check_predicted(facts: PredictFacts, source: Path) -> None:
     """Raise if there were only rejections. That is a failure, which must not replace an earlier output."""
     if not facts.predicted:
         raise MolmillError(f"no structure of {source} could be predicted. The first: {facts.first_cause}")
+
+
+def _assess_relaxed(model: Model, structures: Structures, relaxation: Relaxation) -> Assessment:
+    from molmill.stages.predict.relaxing import relaxed  # which imports ASE's optimisers
+
+    structures, unfinished = relaxed(model, structures, relaxation)
+    assessed = model.assess_prepared(structures)
+    for index, reason in unfinished.items():
+        assessed.flags[index] = "; ".join(filter(None, [reason, assessed.flags[index]]))
+    return assessed
 
 
 def _originals(batch: list[Numbered], structures: Structures, suffix: str, options: ReadOptions) -> Originals:
@@ -104,10 +119,7 @@ def _write_structures(model: Model, structures: Structures, originals: Originals
     path.write_text(WRITERS[suffix](structures, charges, originals), encoding="utf-8")
 
 
-def _write_table(
-    model: Model, structures: Structures, repeated: dict[str, list[str]], suffix: str, path: Path, header: bool
-) -> None:
-    columns = _table(model, structures, repeated)
+def _write_table(model: Model, columns: dict[str, _Column], suffix: str, path: Path, header: bool) -> None:
     if suffix == ".csv":
         cells = [np.ma.array(column.values, mask=column.is_missing).tolist() for column in columns.values()]
         write_csv(path, list(columns) if header else [], zip(*cells, strict=True))
@@ -147,17 +159,32 @@ def _with_predictions(model: Model, structures: Structures, assessed: Assessment
     structures = _with_inputs_renamed(model, structures)
     structures.tags.update(flag=assessed.flags, rejected=np.full(len(structures), "", object))
     for target in model.description.targets:
-        values = assessed.values[target.name], assessed.lower[target.name], assessed.upper[target.name]
-        target.fields_of(structures).update(zip(_column_names(target), values, strict=True))
+        values = [assessed.values[target.name], assessed.lower[target.name], assessed.upper[target.name]]
+        if target.components:
+            values[1:] = [assessed.half_widths(target.name)]
+        for name, own in zip(_column_names(target), values, strict=True):
+            target.fields_of(structures, vectors=own.ndim > 1)[name] = own
         if target.unit is not None:
             structures.tags[f"{target.name}_unit"] = np.full(len(structures), target.unit, object)
     return structures
 
 
-def _table(model: Model, structures: Structures, repeated: dict[str, list[str]]) -> dict[str, _Column]:
-    """A row for each structure or, if a target has values for atoms, for each atom of a predicted structure."""
+def _scalar_fields(target: Target, structures: Structures) -> dict[str, np.ndarray]:
+    """Return what was predicted for a target, with a vector cut into its components."""
+    names, fields = _column_names(target), {}
+    if target.components:
+        vectors = target.fields_of(structures, vectors=True)[names.pop(0)]
+        fields = {f"{target.name}_{ending}": vectors[:, place] for place, ending in enumerate(target.components)}
+    return fields | {name: target.fields_of(structures)[name] for name in names}
+
+
+def _table(
+    model: Model, structures: Structures, repeated: dict[str, list[str]], with_geometry: bool
+) -> dict[str, _Column]:
+    """A row for each structure or, if there are values of atoms, for each atom of a predicted structure."""
+    of_each_atom = bool(model.atom_targets) or with_geometry
     is_rejected = structures.tags["rejected"] != ""
-    row_counts = np.where(is_rejected, 1, structures.sizes) if model.atom_targets else np.ones(len(structures), int)
+    row_counts = np.where(is_rejected, 1, structures.sizes) if of_each_atom else np.ones(len(structures), int)
     owners = np.repeat(np.arange(len(structures)), row_counts)
     atoms = np.arange(len(owners)) - np.repeat(np.cumsum(row_counts) - row_counts, row_counts)
     left_out = is_rejected[owners]
@@ -169,16 +196,21 @@ def _table(model: Model, structures: Structures, repeated: dict[str, list[str]])
     def text(values: np.ndarray) -> _Column:
         return _Column(values[owners], is_missing=(values == "")[owners])
 
+    def numbers(fields: dict[str, np.ndarray], per_atom: bool) -> dict[str, _Column]:
+        rows = {name: of_atoms(values) if per_atom else values[owners] for name, values in fields.items()}
+        return {name: _Column(values, left_out | np.isnan(values)) for name, values in rows.items()}
+
     names = np.where(is_rejected & (structures.names == ""), structures.tags[READ_FROM], structures.names)
     columns = {"structure": _Column(structures.ids[owners], np.zeros(len(owners), bool)), "name": text(names)}
-    if model.atom_targets:
+    if of_each_atom:
         columns["atom"] = _Column(atoms.astype(np.int32), left_out)
         columns["element"] = _Column(np.array(SYMBOLS, object)[of_atoms(structures.numbers)], left_out)
+    if with_geometry:
+        cells = structures.cells.reshape(-1, 9)
+        columns |= numbers(dict(zip(POSITION_COLUMNS, structures.positions.T, strict=True)), per_atom=True)
+        columns |= numbers(dict(zip(CELL_COLUMNS, cells.T, strict=True)), per_atom=False)
     for target in model.description.targets:
-        for name in _column_names(target):
-            predicted = target.fields_of(structures)[name]
-            values = of_atoms(predicted) if target.per_atom else predicted[owners]
-            columns[name] = _Column(values, left_out | np.isnan(values))
+        columns |= numbers(_scalar_fields(target, structures), target.per_atom)
         if target.unit is not None:
             columns[f"{target.name}_unit"] = text(structures.tags[f"{target.name}_unit"])
     if model.geometry != INPUT:

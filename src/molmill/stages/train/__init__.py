@@ -48,7 +48,7 @@ def run(context: Context) -> TrainFacts:
     def work(number: int, path: Path) -> None:
         write_arrays(path, pieces[number].train(examples_of(number)), {}, packed=True)
 
-    context.compile_kernels(lambda: kind.compile_kernels(training=True))
+    context.compile_kernels(lambda: kind.compile_kernels(fits[0].description, training=True))
     decisions = []
     if isinstance(model, NetworkSettings):
         from molmill.stages.train.networks import NetworkTraining  # which imports torch
@@ -77,12 +77,12 @@ def run(context: Context) -> TrainFacts:
 
 def _describe(data: TrainingSet, sets: FitSets, model: ModelSettings) -> Description:
     """Decide a fit's targets, and all else that its model will say of itself, from its training structures."""
-    elements = data.index.labels.counts[sets.trains_on].any(axis=0)
-    targets = data.labels(model.stated_pooling).decide(sets.trains_on, elements)
+    numbers = data.index.atomic_numbers(sets.trains_on)
+    targets = data.labels(model.stated_pooling).decide(sets.trains_on, numbers)
     return Description(
         kind=model.kind,
         targets=_with_charges_marked(targets, data, sets, model.stated_charges),
-        numbers=data.index.atomic_numbers(sets.trains_on),
+        numbers=numbers,
         descriptors=data.contents.descriptors,
         input_width=data.width if data.has_descriptors else 0,
         from_smiles=data.contents.from_smiles,
@@ -97,7 +97,7 @@ def _with_charges_marked(targets: list[Target], data: TrainingSet, sets: FitSets
     labelled = data.index.labelled[sets.trains_on].sum(axis=0)
     found = (adding_up >= CHARGE_SHARE * labelled).tolist()
     return [
-        replace(target, is_charge=target.per_atom and (adds_up if stated is None else stated))
+        replace(target, is_charge=target.per_atom and not target.components and (adds_up if stated is None else stated))
         for target, adds_up in zip(targets, found, strict=True)
     ]
 

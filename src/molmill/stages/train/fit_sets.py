@@ -92,7 +92,7 @@ def choose_fit_sets(context: Context, data: TrainingSet, model: ModelSettings, s
 
     first_tested = next(fit for fit in fits if fit.fold is not None)
     curve = _learning_curve(first_tested, model.learning_curve) if model.learning_curve else []
-    fits = [_with_calibration_set(fit, order, data.index, model.calibration) for fit in fits] + curve
+    fits = [_with_calibration_set(fit, order, data, model.calibration) for fit in fits] + curve
 
     for fit in fits:
         for target, labelled in zip(data.contents.targets, data.index.labelled.T, strict=True):
@@ -108,7 +108,7 @@ def _read_order(context: Context, rows: np.ndarray, index: Index) -> Order:
     pairs = read_columns(receipts["near"][0].read())
     near = np.array([pairs["first"], pairs["second"]])
     are_both_present = np.isin(near, rows).all(axis=0)
-    is_single_atom = index.atoms == 1
+    is_single_atom = index.labels.free_atoms
     are_exceptions = 2 * is_single_atom.sum() < len(rows)
     return Order(groups[rows], np.searchsorted(rows, near[:, are_both_present]), is_single_atom & are_exceptions)
 
@@ -121,10 +121,10 @@ def _without_failed_labels(fit: FitSets, data: TrainingSet, keep_outliers: bool)
     return replace(fit, trains_on=trains_on, failed_labels=by_position)
 
 
-def _with_calibration_set(fit: FitSets, order: Order, index: Index, share: float | None) -> FitSets:
+def _with_calibration_set(fit: FitSets, order: Order, data: TrainingSet, share: float | None) -> FitSets:
     """Keep some whole groups from a fit, but none that holds its last example of an element or of a target."""
-    available = int(fit.trains_on.sum())
-    count = calibration_size(available, share)
+    index, available = data.index, int(fit.trains_on.sum())
+    count = calibration_size(available, share, has_forces=bool(data.contents.quantities))
     held = order.hold_out(count, fit.trains_on)
     if held.sum() < FEWEST_LABELS <= count:  # whole groups fell short of the labels that an interval needs
         held = order.hold_out(min(count + FEWEST_LABELS, available // 2), fit.trains_on)

@@ -15,6 +15,7 @@ from molmill.decisions import Decision
 from molmill.display import counted
 from molmill.errors import InterruptionError
 from molmill.models.interface import NetworkTask, State
+from molmill.models.kinds import can_use_gpu
 from molmill.models.settings import NetworkSettings
 from molmill.parallel.launchers import cores_per_rank
 from molmill.parallel.machine import cpus
@@ -60,7 +61,8 @@ class NetworkTraining:
         if context.is_forced:
             context.ranks.from_root(self._remove_checkpoints)
         context.stop.graceful = True
-        placement = place_ranks(context.ranks, Wishes.from_environment().device)
+        wanted = Wishes.from_environment().device
+        placement = place_ranks(context.ranks, wanted if can_use_gpu(self.networks[0].fit.description) else "cpu")
         layout = self._layout(placement)
         if context.ranks.is_root:
             team = f"{counted(layout.team_size, 'rank')} with {counted(layout.threads, 'thread')} each"
