@@ -21,8 +21,8 @@ LAYERS = [
     "inputs models",
     "study parallel",
     "runtime",
-    "planning report",
-    "stages calculator",
+    "planning report calculator",
+    "stages",
     "cli",
 ]
 HOMES = {"mpi4py": "parallel", "openbabel": "chemistry", "rdkit": "chemistry"}

@@ -53,8 +53,11 @@ class Calculator(calculator.Calculator):
                 "name one with energy= or charges="
             )
 
-    def check_state(self, atoms: Atoms, tol: float = 1e-15) -> list[str]:
-        """ASE does not look at `info`, where the total charge and the multiplicity are."""
+    def check_state(self, atoms: Atoms, tol: float | None = None) -> list[str]:
+        """ASE does not look at `info`, where the total charge and the multiplicity are.
+
+        Without a tolerance the arrays must be equal, which is much the faster to find out.
+        """
         changed = self.atoms is not None and _stated(self.atoms) != _stated(atoms)
         return super().check_state(atoms, tol) + ["info"] * changed
 

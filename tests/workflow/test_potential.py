@@ -202,7 +202,7 @@ def test_init_finds_maces_names_and_a_virial_and_any_label_may_be_missing(tmp_pa
     [written] = yaml.safe_load((tmp_path / "study.yaml").read_text())["models"].values()
     assert written["targets"] == ["REF_energy", "REF_forces", "REF_virials"]
 
-    monkeypatch.setattr(consistency, "PROBE_STEPS", 1)
+    monkeypatch.setattr(consistency, "PROBE_STEPS", [1])
     monkeypatch.setattr(consistency, "FEWEST_DIFFERENCES", 10**6)
     run_here("study.yaml", "out", "models.graph.steps=100", "models.graph.members=1")
     rows = pd.read_parquet("out/models/graph/predictions.parquet").query("target == 'stress'")
@@ -216,7 +216,9 @@ def test_labels_with_the_wrong_sign_or_unit_are_caught(monkeypatch):
     targets = [Target(name, per, task="potential") for name, per in [("energy", "structure"), ("forces", "atom")]]
     description = Description("graph", [*targets, Target("stress", task="potential")], [29, 79])
     references = fit_references(InMemory(structures), structures, description, None)
-    probe = consistency._probe(structures, targets[1], references)  # which sees only the forces, so one serves for all
+    probe = consistency._probe(
+        structures, targets[1], references, 200
+    )  # which sees only the forces, so one serves for all
     monkeypatch.setattr(consistency, "_probe", lambda *_: probe)
     consistency.check_labels(structures, description, references)
     faults = [("energy", -1, "Gradients"), ("energy", units.Bohr, "Give their units"), ("energy", 23.06, "their units")]

@@ -13,7 +13,7 @@ from molmill.models.graph.potential.learner import Learner
 from molmill.models.graph.potential.predictor import Potential
 from molmill.models.graph.potential.references import References
 from molmill.models.graph.potential.weights import Shape
-from molmill.quantities import ENERGY, FORCES, STRESS
+from molmill.quantities import ENERGY, FORCES, STRESS, volumes
 from molmill.structures import Structures
 from molmill.targets import Target
 from molmill.training.batches import Batches
@@ -22,10 +22,12 @@ from molmill.training.similarity import formula_keys
 from molmill.training.team import Team
 
 PROBE = Shape(rounds=2, scalars=32, channels=16)
-PROBE_STEPS, PROBE_RATE, PROBE_BATCH_ATOMS = 200, 0.015, 60
+PROBE_RATE, PROBE_BATCH_ATOMS = 0.015, 60
+PROBE_STEPS = (200, 1500)  # what the short probe finds may be its own error, so a longer one has to confirm it
 FEWEST_DIFFERENCES = 20
-AGREEMENT = 0.8  # the share of the differences whose signs must be equal, or opposite, to prove anything
-TOLERATED_RATIO = 1.6  # the nearest units, bohr and Å, differ by 1.89
+SIMILAR_VOLUME = 0.02  # the share by which the volumes of two similar structures may differ
+AGREEMENT = 0.8  # the share of the ratios that must lie on the wrong side to prove a fault
+TOLERATED_RATIO = 1.5  # the nearest units, bohr and Å, differ by 1.89
 
 
 def check_labels(sample: Structures, description: Description, references: References) -> None:
@@ -37,64 +39,73 @@ def check_labels(sample: Structures, description: Description, references: Refer
     sample = sample[has_forces & ~sample.free_atoms]
     if len(sample) < 2:
         return
-    values = _probe(sample, targets[FORCES], references).predict(sample).values
-
-    if ENERGY in targets:
-        labels = targets[ENERGY].labels(sample)
-        firsts, seconds = _similar_pairs(sample)
-        ratio = proven_ratio(labels[firsts] - labels[seconds], values[ENERGY][firsts] - values[ENERGY][seconds])
-        _refuse(ratio, targets[ENERGY], targets[FORCES])
-    if STRESS in targets:
-        ratio = proven_ratio(_shear(targets[STRESS].labels(sample)), _shear(values[STRESS]))
-        _refuse(ratio, targets[STRESS], targets[FORCES])
+    for steps in PROBE_STEPS:
+        expected = _probe(sample, targets[FORCES], references, steps).predict(sample).values
+        fault = _first_fault(sample, targets, expected)
+        if not fault:
+            return
+    raise MolmillError(fault)
 
 
-def proven_ratio(labels: np.ndarray, expected: np.ndarray) -> float | None:
-    """Return the usual ratio of some labels to what the forces lead one to expect, or None if they hardly agree.
+def _first_fault(sample: Structures, targets: dict[str, Target], expected: dict[str, np.ndarray]) -> str | None:
+    firsts, seconds = _similar_pairs(sample)
+    comparable = {ENERGY: lambda energies: energies[firsts] - energies[seconds], STRESS: _shear}
+    for name, parts_of in comparable.items():
+        if name in targets:
+            ratio = _wrong_ratio(parts_of(targets[name].labels(sample)), parts_of(expected[name]))
+            if ratio:
+                return _in_words(ratio, targets[name], targets[FORCES].label_field)
+    return None
+
+
+def _wrong_ratio(labels: np.ndarray, expected: np.ndarray) -> float | None:
+    """Return the usual ratio of some labels to what the forces lead one to expect, if it is clearly not 1.
 
     Only the half in which both are largest is taken, as the probe's own errors hide the rest.
     """
     sizes = np.nan_to_num(np.abs(labels * expected))
-    is_large = sizes > np.median(sizes[sizes > 0]) if (sizes > 0).any() else sizes > 0
-    ratios = labels[is_large] / expected[is_large]
-    if len(ratios) < FEWEST_DIFFERENCES or 1 - AGREEMENT < np.mean(ratios > 0) < AGREEMENT:
+    largest = np.argsort(-sizes)[: np.count_nonzero(sizes) // 2]
+    if len(largest) < FEWEST_DIFFERENCES:
         return None
-    return float(np.median(ratios))
+    ratios = labels[largest] / expected[largest]
+    usual, margin = float(np.median(ratios)), TOLERATED_RATIO**0.5
+    wrong_sides = ratios < 0, (ratios > 0) & (ratios < 1 / margin), ratios > margin
+    is_proven = any(side.mean() >= AGREEMENT for side in wrong_sides)
+    return usual if is_proven and not 1 / TOLERATED_RATIO < usual < TOLERATED_RATIO else None
 
 
-def _refuse(ratio: float | None, target: Target, forces: Target) -> None:
-    if ratio is None or 1 / TOLERATED_RATIO < ratio < TOLERATED_RATIO:
-        return
-    name, forces_name = target.label_field, forces.label_field
+def _in_words(ratio: float, target: Target, forces: str) -> str:
+    name = target.label_field
     if target.name == ENERGY:
-        sign_cause = f"Gradients in place of forces do that; data.units={{{forces_name}: -eV/Å}} turns their sign"
-        units = f"{{{name}: hartree, {forces_name}: hartree/bohr}}"
+        sign_cure = f"Gradients in place of forces do that, and data.units={{{forces}: -eV/Å}} turns their sign"
+        units = f"{{{name}: hartree, {forces}: hartree/bohr}}"
     else:
-        sign_cause = f"VASP's stress has the opposite sign to ASE's; data.units={{{name}: -kbar}} converts it"
+        sign_cure = (
+            f"VASP prints a stress with the opposite sign to ASE's, and data.units={{{name}: -kbar}} converts it"
+        )
         units = f"{{{name}: GPa}}"
-    unit_cause = f"Give their units, as in data.units={units}"
-    raise MolmillError(
-        f'the labels do not go together: "{name}" changes by about {ratio:.2g} times what "{forces_name}" implies. '
-        f"{sign_cause if ratio < 0 else unit_cause}"
-    )
+    cure = sign_cure if ratio < 0 else f"Give their units, as in data.units={units}"
+    return f'the labels do not go together: "{name}" changes by about {ratio:.3g} times what "{forces}" implies. {cure}'
 
 
-def _probe(sample: Structures, forces: Target, references: References) -> Potential:
+def _probe(sample: Structures, forces: Target, references: References, steps: int) -> Potential:
     batch = max(1, round(PROBE_BATCH_ATOMS / sample.sizes.mean()))
     batches = Batches(InMemory(sample), batch, seed=0)
-    learner = Learner([forces], references, PROBE, batches, Team(), PROBE_STEPS, PROBE_RATE, seed=0)
-    for step in range(PROBE_STEPS):
+    learner = Learner([forces], references, PROBE, batches, Team(), steps, PROBE_RATE, seed=0)
+    for step in range(steps):
         learner.step(step)
     return learner.as_potential()
 
 
 def _similar_pairs(structures: Structures) -> np.ndarray:
-    """Return (2, pairs) indices of structures that have the same atoms in the same cell, and so the same phase."""
-    keys = np.column_stack([formula_keys(structures).view(np.int64), structures.cells.reshape(-1, 9).round(2)])
-    groups = np.unique(keys, axis=0, return_inverse=True)[1].ravel()
-    order = np.argsort(groups, kind="stable")
-    pairs = np.array([order[:-1], order[1:]])
-    return pairs[:, groups[pairs[0]] == groups[pairs[1]]]
+    """Return (2, pairs) indices of structures with the same formula, the same state and nearly the same volume."""
+    formulas, sizes = formula_keys(structures), np.nan_to_num(volumes(structures))
+    states = structures.electronic_states
+    order = np.lexsort([sizes, *states.T, formulas])
+    firsts, seconds = order[:-1], order[1:]
+    are_alike = (formulas[firsts] == formulas[seconds]) & (states[firsts] == states[seconds]).all(axis=1)
+    are_alike &= sizes[seconds] - sizes[firsts] <= SIMILAR_VOLUME * sizes[firsts]
+    return np.array([firsts, seconds])[:, are_alike]
 
 
 def _shear(stresses: np.ndarray) -> np.ndarray:

@@ -26,8 +26,8 @@ class Schedule:
 def schedule(effort: str, atoms: int) -> Schedule:
     """Choose for so many training atoms. More get larger batches and more work, but fewer epochs."""
     shape, members, rate, work = {
-        "quick": (Shape(rounds=2, scalars=64, channels=32), 1, 0.008, 1.5e5),
-        "standard": (Shape(rounds=2, scalars=64, channels=32), 2, 0.004, 1.3e6),
+        "quick": (Shape(rounds=2, scalars=64, channels=32), 1, 0.008, 1.3e5),
+        "standard": (Shape(rounds=2, scalars=64, channels=32), 2, 0.004, 1e6),
         "best": (Shape(rounds=3, scalars=128, channels=64), 2, 0.003, 3e6),
     }[effort]
     amount = max(1.0, atoms / REFERENCE_ATOMS)

@@ -31,8 +31,6 @@ Gradients = dict[str, Tensor]  # of the loss, by each weight
 
 DISPLACEMENT = 0.005  # Å; its sign alternates, so that the error of the difference averages out
 LARGE_RATE_RATIO = 4.0  # of the learning rate of the LARGE weights to that of the others
-DECAY = 2.0  # weight decay times the peak rate times the steps, so that a fit of any length forgets equally often
-LD = 0.0
 LONGEST_GRADIENT = 2.0  # times the recent length of the gradient
 
 
@@ -120,13 +118,13 @@ class Learner:
 
     @torch.no_grad()
     def _update(self, gradients: Gradients, step: Tensor, rate: Tensor) -> None:
-        decay = DECAY / self.rate / max(self.steps, 5000)
+        """There is no weight decay. The labels have little noise, and any decay that was tried raised the errors."""
         muon(
             weights=[self.weights[name] for name in MATRICES],
             gradients=[gradients[name] for name in MATRICES],
             momenta=[self.momenta[name] for name in MATRICES],
             rate=rate,
-            decay=decay,
+            decay=0,
             team=self.team,
         )
         small = [name for name in self.squares if name not in LARGE]
@@ -138,5 +136,5 @@ class Learner:
                 squares=[self.squares[name] for name in names],
                 step=step,
                 rate=own_rate,
-                decay=decay * LD if names is LARGE else 0,
+                decay=0,
             )

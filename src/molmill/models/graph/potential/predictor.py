@@ -1,7 +1,9 @@
 """Trained potentials as a predictor: the mean of its members, on the baseline and behind the wall of `repulsion`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +24,7 @@ from molmill.quantities import ENERGY, FORCES, STRESS, voigt, volumes
 from molmill.structures import Structures
 
 CHUNK_ATOMS = 512  # at once, so that their features stay in the cache
+ATOMS_WORTH_THREADS = 100  # with fewer, most of the time goes to Python, which runs one thread at a time
 FLAGGED_GRADE = 2.0  # an atom whose features lie this many times as far out as any in training flags its structure
 
 
@@ -88,7 +91,7 @@ class Potential:
         pairs = self.pairs_of(structures, references.cutoff)
         graph = Graph.of(structures, pairs, references)
         wall_energies, wall_slopes, too_close = self._wall(structures, pairs)
-        by_member = [_vote(member, graph, wall_slopes) for member in self.members]
+        by_member = _votes(self.members, graph, wall_slopes)
         votes = _Vote(*(np.array(parts) for parts in zip(*by_member, strict=True)))
 
         stresses = votes.strain_slopes / volumes(structures)[:, None, None]
@@ -131,6 +134,19 @@ class Potential:
         was_seen = (structures.electronic_states[:, None] == self.references.states).all(axis=2).any(axis=1)
         reason = "no training structure has its charge and spin"
         return dict.fromkeys(np.flatnonzero(~was_seen & ~structures.free_atoms).tolist(), reason)
+
+
+def _votes(members: Sequence[Member], graph: Graph, wall_slopes: Tensor) -> list[_Vote]:
+    """The kernels use one core each, so the members share out the threads that torch was given."""
+    threads, vote = torch.get_num_threads(), partial(_vote, graph=graph, wall_slopes=wall_slopes)
+    if min(threads, len(members)) == 1 or len(graph.elements) < ATOMS_WORTH_THREADS:
+        return list(map(vote, members))
+    torch.set_num_threads(max(1, threads // len(members)))
+    try:
+        with ThreadPoolExecutor(threads) as pool:
+            return list(pool.map(vote, members))
+    finally:
+        torch.set_num_threads(threads)
 
 
 @torch.inference_mode(False)  # whatever the caller has chosen, as the forces are gradients
