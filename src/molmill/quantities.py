@@ -56,7 +56,9 @@ def potential_fields(targets: Sequence[str], vectors: Collection[str], of_atoms:
         return {}
     quantities = {name: (quantity_of(name) or "") if name in vectors else ENERGY for name in targets}
     for name, quantity in quantities.items():
-        if not quantity or (name in of_atoms) != (quantity == FORCES):
+        if quantity == FORCES and name not in of_atoms:
+            raise MolmillError(f"{name} is a vector of the whole structure, and forces need a row for each atom")
+        if not quantity or (name in of_atoms and quantity != FORCES):
             raise MolmillError(
                 f'"{name}" cannot be learned beside forces or a stress. A potential learns one energy, the forces on '
                 "the atoms and the stress of the cell; give any other target a model of its own"

@@ -27,7 +27,8 @@ _CONVERSIONS["eV/Å"] = {  # a force is any unit of energy over any unit of leng
     for energy, in_ev in _CONVERSIONS["eV"].items()
     for length, in_angstrom in _CONVERSIONS["Å"].items()
 }
-_CONVERSIONS["eV/Å³"] = {"gpa": GPA, "kbar": GPA / 10, "bar": GPA / 1e4} | {
+# Only a stress tensor is converted to eV/Å³. A single number in GPa, such as a modulus, is wanted in GPa.
+_STRESS_CONVERSIONS = {"gpa": GPA, "kbar": GPA / 10, "bar": GPA / 1e4} | {
     f"{energy}/{length}{cubed}": in_ev / in_angstrom**3
     for energy, in_ev in _CONVERSIONS["eV"].items()
     for length, in_angstrom in _CONVERSIONS["Å"].items()
@@ -35,14 +36,15 @@ _CONVERSIONS["eV/Å³"] = {"gpa": GPA, "kbar": GPA / 10, "bar": GPA / 1e4} | {
 }
 
 
-def standard(unit: str) -> tuple[str, float]:
+def standard(unit: str, of_tensor: bool = False) -> tuple[str, float]:
     """Return molmill's unit for the same quantity, and the factor that converts a value to it.
 
     For example, "meV" gives ("eV", 0.001). An unknown unit is kept as a label, with the factor 1. A minus
     before a unit turns the sign, as for gradients in place of forces.
     """
     sign, spelling = -1 if unit.startswith("-") else 1, unit.lower().removeprefix("-")
-    for standard_unit, factors in _CONVERSIONS.items():
+    conversions = _CONVERSIONS | {"eV/Å³": _STRESS_CONVERSIONS} if of_tensor else _CONVERSIONS
+    for standard_unit, factors in conversions.items():
         if spelling in factors:
             return standard_unit, sign * factors[spelling]
     return unit, 1
@@ -57,7 +59,7 @@ def give_units(record: Record, stated: Mapping[str, str]) -> None:
         values: Any
         for values in record.fields, record.atom_fields, record.vector_fields, record.atom_vector_fields:
             if name in values and name not in record.units:
-                record.units[name], factor = standard(unit)
+                record.units[name], factor = standard(unit, of_tensor=values is record.vector_fields)
                 values[name] = values[name] * factor
 
 

@@ -11,10 +11,12 @@ from training.small_fits import graph_member, stop_at
 from molmill import MolmillError, Structures
 from molmill.errors import InterruptionError
 from molmill.models import graph
+from molmill.models.description import Description
 from molmill.models.graph import messages
 from molmill.models.graph.inputs import KNOTS, Graph
 from molmill.models.graph.predictor import Ensemble
 from molmill.models.interface import Fit
+from molmill.targets import Target
 from molmill.training.examples import InMemory
 from molmill.training.loop import Session
 
@@ -135,7 +137,19 @@ def test_single_atoms_constant_labels_and_nothing_at_all(sample):
 def test_what_it_cannot_do_is_refused(network, sample):
     assert '"r2" is a molecule' in network.refusals(Structures.from_ase(bulk("C")))[0]
     with pytest.raises(MolmillError, match="up to 100,000 atoms"):
-        graph.training_tasks(None, [Fit("all", None, seed=0, structures=1, atoms=200_000, largest=200_000)])
+        graph.training_tasks(
+            None,
+            [
+                Fit(
+                    "all",
+                    Description("graph", [Target("U0")], [1]),
+                    seed=0,
+                    structures=1,
+                    atoms=200_000,
+                    largest=200_000,
+                )
+            ],
+        )
     state = graph_member(sample[:9], ["U0"], steps=1).train(InMemory(sample[:9]), Session())
     with pytest.raises(MolmillError, match="malformed"):
         Ensemble.restore(state | {"member000/filter": state["member000/filter"][:, :5]}, ["U0"])

@@ -1,4 +1,4 @@
-"""The potential's compiled formulas against the same formulas in float64 torch, and its parts against other programs."""
+"""A potential's compiled formulas against the same ones in float64 torch, and its parts against other programs."""
 
 import numpy as np
 import pytest

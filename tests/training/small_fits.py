@@ -12,6 +12,7 @@ import torch
 from ase.collections import g2
 from pretend_cuda import pretend_gpus
 
+from molmill import read
 from molmill.descriptors.coulomb import coulomb_matrix
 from molmill.errors import InterruptionError
 from molmill.models import coulomb
@@ -21,10 +22,15 @@ from molmill.models.coulomb.training import Trainer
 from molmill.models.description import Description
 from molmill.models.graph.baselines import fit_baselines
 from molmill.models.graph.learner import Learner
+from molmill.models.graph.potential.consistency import PROBE
+from molmill.models.graph.potential.learner import Learner as PotentialLearner
+from molmill.models.graph.potential.loss import QUANTITIES
+from molmill.models.graph.potential.references import fit_references
 from molmill.models.graph.training import Member
 from molmill.models.graph.weights import Shape
 from molmill.parallel.process_group import ProcessGroup, joined
 from molmill.structures import Structures
+from molmill.study import WORKFLOW
 from molmill.targets import Target
 from molmill.training.batches import Batches
 from molmill.training.deciding import TrainingLabels
@@ -152,6 +158,22 @@ def graph_gradients(team):
     return torch.cat([*parts, torch.stack([learner.step(step % 2)[0] for step in range(4)])]).cpu().numpy()
 
 
+def potential_learner(team, batch=3):
+    structures = read(WORKFLOW / "studies/data/copper-gold.extxyz.xz")[:12]
+    targets = [Target(name, "atom" if name == "forces" else "structure", task="potential") for name in QUANTITIES]
+    data = InMemory(structures)
+    references = fit_references(data, structures, Description("graph", targets, [29, 79]), cutoff=4.0)
+    return PotentialLearner(targets, references, PROBE, Batches(data, batch, 0), team, steps=6, rate=0.01, seed=0)
+
+
+def potential_gradients(team):
+    parts = []
+    for batch in 3, 1:  # a batch of one leaves a rank without work
+        errors, gradients = potential_learner(team, batch).gradients(1)
+        parts += [errors.ravel(), *(part.ravel() for part in gradients.values())]
+    return torch.cat(parts).numpy()
+
+
 def stop_at(step):
     polls = itertools.count()
     return lambda: next(polls) == step
@@ -174,7 +196,7 @@ def main(folder):
     torch.set_num_threads(1)
     with joined(MPI.COMM_WORLD) as group:
         team = Float32Group(group.rank, group.size, comm=group.comm)
-        results = {"gradients": gradients(team), "graph": graph_gradients(team)}
+        results = {"gradients": gradients(team), "graph": graph_gradients(team), "potential": potential_gradients(team)}
         results |= {recipe: weights(Session(team=team), recipe)[0] for recipe in ("fast", "paper")}
         try:
             weights(Session(folder / "checkpoint", team=team, stop=stop_at(5 if team.rank == 1 else -1)))

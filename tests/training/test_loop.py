@@ -9,6 +9,9 @@ from training import small_fits
 from training.small_fits import Float32Team, Held, stop_at, weights
 
 from molmill.errors import InterruptionError, MolmillError
+from molmill.models.graph.potential.inputs import Graph
+from molmill.models.graph.potential.loss import Labels, loss_and_errors
+from molmill.models.graph.potential.pairs import find_pairs
 from molmill.parallel import process_group
 from molmill.training.batches import Batches
 from molmill.training.examples import Rows
@@ -160,3 +163,37 @@ def test_ranks_on_several_hosts_meet_at_the_first_ones_name():
 def test_two_ranks_give_a_graph_network_the_gradients_and_losses_of_one(two_ranks, where):
     for found in two_ranks[1]:
         np.testing.assert_allclose(found[where], small_fits.graph_gradients(Float32Team()), rtol=1e-3, atol=1e-5)
+
+
+def test_two_ranks_share_the_gradient_of_a_potential(two_ranks):
+    alone = small_fits.potential_gradients(Float32Team())
+    for results in two_ranks[1]:
+        np.testing.assert_allclose(results["potential"], alone, atol=1e-3 * np.abs(alone).max())
+
+
+def test_a_potential_that_was_stopped_ends_with_the_same_bits(tmp_path):
+    whole, stopped, resumed = (small_fits.potential_learner(Float32Team()) for _ in range(3))
+    train(whole, Session(), 6, 3)
+    with pytest.raises(InterruptionError):
+        train(stopped, Session(tmp_path / "checkpoint", stop=stop_at(3)), 6, 3)
+    train(resumed, Session(tmp_path / "checkpoint"), 6, 3)
+    torch.testing.assert_close(resumed.weights, whole.weights, rtol=0, atol=0)
+
+
+def test_a_potentials_gradient_is_the_slope_of_its_loss():
+    learner = small_fits.potential_learner(Float32Team())
+    batch, references = learner.batches[0], learner.references
+    graph = Graph.of(batch, find_pairs(batch, references.cutoff), references)
+    labels = Labels.of(batch, learner.targets, references)
+
+    def loss(weights):
+        vectors = graph.vectors.clone().requires_grad_()
+        energies = graph.total(learner.network(weights)(graph, vectors).energies)
+        [slopes] = torch.autograd.grad(energies.sum(), vectors)
+        return loss_and_errors(graph, energies, slopes, labels, learner.recent_errors, done=0)[0].item()
+
+    for name, gradient in learner.gradients(0)[1].items():
+        if gradient.any():
+            step = 0.02 * gradient / gradient.norm()
+            ahead, behind = (loss(learner.weights | {name: learner.weights[name] + own}) for own in (step, -step))
+            assert (ahead - behind) / 0.04 == pytest.approx(gradient.norm().item(), rel=0.05), name

@@ -1,4 +1,4 @@
-"""Potentials, from a study to dynamics. ASE's effective medium theory made the labels, and is the independent answer."""
+"""Potentials, from a study to dynamics. ASE's effective medium theory is the independent answer."""
 
 import warnings
 
@@ -68,9 +68,8 @@ def test_it_learns_the_forces_and_reports_them_by_element_and_the_energy_for_eac
     assert metrics.rmse["forces", "Au"] == pytest.approx(np.sqrt(np.square(errors[is_gold]).mean()), rel=1e-3)
     assert metrics.rmse["forces", "all"] < 0.06 * metrics.baseline_rmse["forces", "all"]
     assert 0.8 < metrics.coverage["forces", "all"] < 0.98
-    errors = [
-        1000 * (own - frame.get_potential_energy()) / len(frame) for own, frame in zip(predicted["energy"], tested)
-    ]  # noqa: B905
+    errors = predicted["energy"] - [frame.get_potential_energy() for frame in tested]
+    errors *= 1000 / np.array([len(frame) for frame in tested])
     assert metrics.mae["energy_per_atom", "all"] == pytest.approx(np.abs(errors).mean(), rel=1e-2)
     assert metrics.rmse["stress", "all"] < 0.3 * metrics.baseline_rmse["stress", "all"]
 
@@ -171,7 +170,10 @@ def test_relaxing_holds_fixed_atoms_and_finds_the_lattice_of_the_labels(model_fi
     np.testing.assert_allclose(held.positions[:2], atoms.positions[:2], atol=1e-7)
     assert np.abs(held.get_forces(apply_constraint=False)[2:]).max() < 0.01 and (held.cell == atoms.cell).all()
 
-    ase.io.write(tmp_path / "free.extxyz", Atoms(atoms.numbers, atoms.positions, cell=atoms.cell, pbc=True))
+    free = Atoms(atoms.numbers, atoms.positions, cell=atoms.cell, pbc=True, info={"REF_energy": 1.5})
+    ase.io.write(tmp_path / "free.extxyz", free)
+    molmill_here("predict", model_file, tmp_path / "free.extxyz", "--relax", "--out", tmp_path / "moved.extxyz")
+    assert [key for key in ase.io.read(tmp_path / "moved.extxyz").info if "REF" in key] == ["REF_energy_input"]
     molmill_here("predict", model_file, tmp_path / "free.extxyz", "--relax-cell", "--out", tmp_path / "cell.csv")
     assert pd.read_csv(tmp_path / "cell.csv").cell_ax[0] == pytest.approx(3.59, abs=0.03)  # EMT's lattice constant
 
@@ -241,3 +243,21 @@ def test_a_study_that_cannot_be_a_potential_stops_before_any_work(model, message
     study = write_study(tmp_path, {"data": {"path": str(ALLOY)}, "models": {"one": model}})
     with pytest.raises(molmill.MolmillError, match=message):
         molmill_here("run", study, "--dry-run")
+
+
+def test_a_stress_with_vasps_sign_and_unit_is_converted_and_a_modulus_is_not(tmp_path):
+    atoms = bulk("Cu")
+    atoms.info |= {"vasp_stress": np.full(6, 10.0), "modulus": 140.0}
+    ase.io.write(tmp_path / "one.xyz", atoms)
+    read = molmill.read(tmp_path / "one.xyz", units={"vasp_stress": "-kbar", "modulus": "GPa"})
+    np.testing.assert_allclose(read.vector_fields["vasp_stress"], -units.GPa, rtol=1e-6)
+    assert read.fields["modulus"] == 140 and read.units == {"vasp_stress": "eV/Å³", "modulus": "GPa"}
+
+
+def test_the_manuals_example_runs(model_file, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    ase.io.write("start.xyz", alloy())
+    code = (ROOT / "docs/potentials.md").read_text().split("```python")[1].split("```")[0]
+    names = {}
+    exec(code.replace("results/mine/models/graph/model.h5", str(model_file)).replace("1000", "5"), names)
+    assert names["atoms"].get_kinetic_energy() > 0

@@ -121,7 +121,7 @@ def check_stated_units(path: Path, options: ReadOptions, labels: Labels | None) 
         if cause or prepare(record, position, bare, labels):
             continue
         for name in unused.keys() & set(record.numeric_names):
-            if name in record.units and standard(unused[name]) != (record.units[name], 1):
+            if name in record.units and standard(unused[name], name in record.vectors) != (record.units[name], 1):
                 overruled[name] = record.units[name]
             else:
                 del unused[name]

@@ -144,7 +144,7 @@ def _contents(data: IngestFacts, settings: GatherSettings, source: Source) -> Co
     units = {name: unit for name, unit in (data.units | computed_units()).items() if name in settings.targets}
     for name, unit in settings.report_units.items():
         found = predicted_unit(name, units.get(name), data.vectors) or "no stated unit"
-        if standard(unit)[0] != found:
+        if standard(unit, of_tensor=name in data.vectors)[0] != found:
             raise MolmillError(f'report_units: "{name}" is in {found}, which is not like {unit}')
     return Contents(
         targets=settings.targets,

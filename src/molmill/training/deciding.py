@@ -260,7 +260,8 @@ def target_decisions(targets: Sequence[Target], model: str) -> list[Decision]:
 def _potential_decisions(targets: Sequence[Target], model: str) -> list[Decision]:
     sources = ", ".join(f'{target.name} from "{target.label_field}"' for target in targets)
     key = f"models.{model}.targets"
-    decisions = [Decision("potential", f"one energy and its derivatives: {sources}", "the fields' names say so", key)]
+    choice = f"one energy and its derivatives, computed on the CPU: {sources}"
+    decisions = [Decision("potential", choice, "the fields' names say so", key)]
     for target in targets:
         if target.free_atoms:
             choice = ", ".join(f"{SYMBOLS[number]} {energy:.4f}" for number, energy in target.free_atoms.items())

@@ -65,7 +65,7 @@ def compare(
         labels = target.labels(structures)
         trivial = target.trivial_values(structures, model.description.numbers)
         unit = report_units.get(target.label_field)
-        unit_size = standard(unit or "")[1]
+        unit_size = standard(unit or "", of_tensor=bool(target.components))[1]
 
         comparison = _comparison(
             replace(target, unit=unit or target.unit), assessed, labels, values[target.name], trivial
@@ -107,7 +107,8 @@ def compare(
 
 def total_rows(rows: Sequence[MetricRow], targets: Sequence[Target]) -> list[MetricRow]:
     """Join the rows of several shards and folds. The targets come first, and take their baseline's name from here."""
-    by_quantity: dict[str, dict[str, list[MetricRow]]] = {target.name: {} for target in targets}
+    leading = [ENERGY_PER_ATOM] if targets[0].of_potential else []
+    by_quantity: dict[str, dict[str, list[MetricRow]]] = {name: {} for name in leading + [own.name for own in targets]}
     for row in rows:
         by_quantity.setdefault(row.target, {}).setdefault(row.group, []).append(row)
 

@@ -1,6 +1,6 @@
 """What `predict` writes for one batch of records: rows of a table, or structures with their predicted fields."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -21,6 +21,7 @@ from molmill.inputs.frames import parse_frame
 from molmill.inputs.own_output import CELL_COLUMNS, POSITION_COLUMNS, PREDICTED_BY
 from molmill.inputs.reading import parse_frames
 from molmill.models.model import Assessment, Model
+from molmill.quantities import is_energy, quantity_of
 from molmill.record import READ_FROM
 from molmill.runtime.facts import PredictFacts
 from molmill.runtime.settings import Relaxation
@@ -95,7 +96,9 @@ def _assess_relaxed(model: Model, structures: Structures, relaxation: Relaxation
     from molmill.stages.predict.relaxing import relaxed  # which imports ASE's optimisers
 
     structures, unfinished = relaxed(model, structures, relaxation)
-    assessed = model.assess_prepared(structures)
+    # The input's own energies, forces and stresses are those of another geometry now.
+    outdated = [*filter(is_energy, structures.fields), *filter(quantity_of, structures.vectors)]
+    assessed = model.assess_prepared(_with_suffix(structures, outdated))
     for index, reason in unfinished.items():
         assessed.flags[index] = "; ".join(filter(None, [reason, assessed.flags[index]]))
     return assessed
@@ -138,9 +141,12 @@ def _column_names(target: Target) -> list[str]:
 def _with_inputs_renamed(model: Model, structures: Structures) -> Structures:
     """Rename the input's own fields and tags where a prediction's would replace them, or be taken for one."""
     ours = {"flag", "rejected", *(name for target in model.description.targets for name in _column_names(target))}
+    return _with_suffix(structures, ours)
 
+
+def _with_suffix(structures: Structures, names: Collection[str]) -> Structures:
     def renamed(columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        return {f"{name}_input" if name in ours else name: values for name, values in columns.items()}
+        return {f"{name}_input" if name in names else name: values for name, values in columns.items()}
 
     values: dict[str, Any] = {kind: renamed(getattr(structures, kind)) for kind in NAMED_VALUES}
     return replace(structures, **values)

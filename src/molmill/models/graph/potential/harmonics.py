@@ -10,8 +10,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.polynomial import Legendre, Polynomial
-from numpy.polynomial.legendre import leggauss
+from numpy.polynomial.legendre import leg2poly, legder, leggauss
 
 from molmill.formulas import Values
 
@@ -48,9 +47,7 @@ def harmonics(x: Any, y: Any, z: Any, highest: int) -> Values:
     values = []
     for degree in range(highest + 1):
         for order in range(degree + 1):
-            square = (2 * degree + 1) * (2 if order else 1) / math.perm(degree + order, 2 * order)
-            polynomial = Legendre.basis(degree).deriv(order).convert(kind=Polynomial) * math.sqrt(square)
-            along_z = _combination(polynomial.coef, z_powers)
+            along_z = _combination(_polynomial(degree, order), z_powers)
             values += [along_z * reals[order], along_z * imaginaries[order]] if order else [along_z]
     return values
 
@@ -83,6 +80,13 @@ def product(left: Values, right: Values, weights: Iterator[Any], highest: int) -
 
 def _combination(coefficients: np.ndarray, values: Values) -> Any:
     return sum(number * value for number, value in zip(coefficients.tolist(), values, strict=False) if number)
+
+
+@cache
+def _polynomial(degree: int, order: int) -> np.ndarray:
+    """The coefficients of a Legendre polynomial's derivative, with the harmonic's normalisation."""
+    square = (2 * degree + 1) * (2 if order else 1) / math.perm(degree + order, 2 * order)
+    return np.asarray(leg2poly(legder(np.eye(degree + 1)[degree], order)) * math.sqrt(square))
 
 
 @cache

@@ -23,6 +23,7 @@ from molmill.models.interface import Estimates, State
 from molmill.quantities import ENERGY, FORCES, STRESS, voigt, volumes
 from molmill.structures import Structures
 
+MAX_ATOMS = 200_000  # of a structure, whose gradients are all in memory at once
 CHUNK_ATOMS = 512  # at once, so that their features stay in the cache
 ATOMS_WORTH_THREADS = 100  # with fewer, most of the time goes to Python, which runs one thread at a time
 FLAGGED_GRADE = 2.0  # an atom whose features lie this many times as far out as any in training flags its structure
@@ -69,8 +70,10 @@ class Potential:
         return Potential(self.references, self.members, ReusedPairs())
 
     def refusals(self, structures: Structures) -> dict[int, str]:
-        """Refuse a structure with too many neighbours."""
-        return too_crowded(structures, lambda _: self.references.cutoff)
+        """Refuse a structure with too many atoms, or too many neighbours."""
+        too_large = np.flatnonzero(structures.sizes > MAX_ATOMS).tolist()
+        cause = f"a potential predicts structures of up to {MAX_ATOMS:,} atoms"
+        return too_crowded(structures, lambda _: self.references.cutoff) | dict.fromkeys(too_large, cause)
 
     def predict(self, structures: Structures) -> Estimates:
         """Predict the energy, the forces and the stress. A structure without a volume has a stress of NaN.
