@@ -10,6 +10,7 @@ from molmill.models.graph.potential.harmonics import components, degrees_up_to, 
 
 DEGREE = 3  # the highest of an atom's density of neighbours
 KEPT_DEGREE = 2  # the highest of the features that an atom keeps and sends in the next round
+DAMPING = 0.03  # one over the mean square of the density at which products start to level off
 INVARIANTS = DEGREE + 3  # that `products` gives for each channel
 
 
@@ -53,7 +54,7 @@ def products(left: Values, right: Values, weights: Values, highest: int = KEPT_D
     density is large. Otherwise every round would cube what an unusual structure gives it, and training could diverge.
     """
     mean_square = sum(value * value for value in left + right) * (1 / len(degrees_up_to(DEGREE)))
-    damping = inverse_root(1 + 0.25 * mean_square)
+    damping = inverse_root(1 + DAMPING * mean_square)
     remaining = iter(weights)
     squares = product(left, right, remaining, DEGREE)
     cubes = product(squares, left, remaining, highest)

@@ -10,7 +10,10 @@
       |       |
       +--- update                       a change of the scalars, and gates for the features
               |
-            head                        energy      (atoms,)
+           readout                      energy      (atoms,), linear in the scalars and in every round's invariants
+
+The invariants reach the energy directly, so the large and smooth part of it is a polynomial, which extrapolates well.
+A perceptron that gives all of the energy has three times the errors on frames that are hotter than the training ones.
 
 An atom's energy depends only on the atoms within `rounds` cutoffs of it, and smoothly on all of those.
 """
@@ -32,6 +35,7 @@ from molmill.models.graph.potential.operations import for_atoms, for_pairs
 from molmill.models.graph.potential.weights import MIXED_DEGREES, Shape
 from molmill.models.graph.weights import Weights
 
+DIRECT_GAIN = 0.1  # of the invariants' weights in the energy, which are many and so must move slowly
 BOUND_SHARE = 0.6  # of the cutoff: one neighbour this near leaves nothing of an atom's energy as a free atom
 
 
@@ -46,7 +50,15 @@ class Outputs(NamedTuple):
     """What the network gives."""
 
     energies: Tensor  # (atoms,) less each element's baseline, in the labels' unit
-    features: Tensor  # (atoms, scalars), which the energies are linear in
+    features: Tensor  # (atoms, scalars), the last scalars
+
+
+class Features(NamedTuple):
+    """What the atoms hold after a round."""
+
+    scalars: Tensor  # (atoms, scalars)
+    kept: Tensor | None = None  # (8, atoms, channels) of degree 1 and 2, if there was a round and another follows
+    invariants: tuple[Tensor, ...] = ()  # each (atoms, channels), from all the rounds so far
 
 
 @dataclass(frozen=True)
@@ -63,10 +75,9 @@ class Round:
     hidden: Linear
     update: Tensor  # (scalars, scalars + gates)
 
-    def __call__(
-        self, geometry: Geometry, scalars: Tensor, kept: Tensor | None, is_last: bool
-    ) -> tuple[Tensor, Tensor | None]:
-        """Update the (atoms, scalars) scalars and the (8, atoms, channels) features, which are None at first."""
+    def __call__(self, geometry: Geometry, before: Features, is_last: bool) -> Features:
+        """Exchange messages, and update every atom."""
+        scalars, kept, earlier_invariants = before
         sent = (scalars @ self.send)[None]
         if kept is not None:
             sent = torch.cat([sent, kept])
@@ -77,13 +88,15 @@ class Round:
         factors = torch.bmm(density, self.left_mix), torch.bmm(density, self.right_mix)
         invariants, features = for_atoms(formula, *factors, self.path_weights)
 
-        hidden = functional.silu(self.hidden(torch.cat([scalars, *invariants.unbind()], 1)))
+        rows = invariants.unbind()
+        hidden = functional.silu(self.hidden(torch.cat([scalars, *rows], 1)))
         change, gates = (hidden @ self.update).tensor_split([scalars.shape[1]], 1)
+        after = Features(scalars + change, invariants=earlier_invariants + rows)
         if is_last:
-            return scalars + change, None
+            return after
         gates = 1 + gates.unflatten(1, (interactions.KEPT_DEGREE, -1)).transpose(0, 1)
         gained = torch.bmm(features * gates.index_select(0, _matrix_of_component(MIXED_DEGREES[-1])), self.kept_mix)
-        return scalars + change, gained if kept is None else kept + gained
+        return after._replace(kept=gained if kept is None else kept + gained)
 
 
 @dataclass(frozen=True)
@@ -93,8 +106,8 @@ class Network:
     element: Tensor  # (elements, scalars)
     state: Tensor  # (STATES, scalars), for the structure's charge and spin
     rounds: tuple[Round, ...]
-    head: Tensor  # (scalars, scalars)
     output: Tensor  # (scalars,)
+    direct: Tensor  # (elements, the invariants of all the rounds)
     offset: Tensor  # (elements,)
 
     def __call__(self, graph: Graph, vectors: Tensor) -> Outputs:
@@ -105,12 +118,13 @@ class Network:
             ends=torch.cat([graph.ends, knots], 1).numpy(), values=torch.cat([vectors / distances, fractions], 1)
         )
 
-        scalars, kept = torch.addmm(self.element.index_select(0, graph.elements), graph.states, self.state), None
+        features = Features(torch.addmm(self.element.index_select(0, graph.elements), graph.states, self.state))
         for step in self.rounds:
-            scalars, kept = step(geometry, scalars, kept, is_last=step is self.rounds[-1])
-        features = functional.silu(scalars @ self.head)
-        energies = torch.addmv(self.offset.index_select(0, graph.elements), features, self.output)
-        return Outputs(torch.lerp(graph.free_energies, energies, _how_bound(graph, distances)), features)
+            features = step(geometry, features, is_last=step is self.rounds[-1])
+
+        energies = torch.addmv(self.offset.index_select(0, graph.elements), features.scalars, self.output)
+        energies = energies + (torch.cat(features.invariants, 1) * self.direct.index_select(0, graph.elements)).sum(1)
+        return Outputs(torch.lerp(graph.free_energies, energies, _how_bound(graph, distances)), features.scalars)
 
     @classmethod
     def of(cls, weights: Weights, strength: float, scale: float) -> "Network":
@@ -146,8 +160,8 @@ class Network:
             element=weights["element"],
             state=weights["state"],
             rounds=tuple(rounds),
-            head=weights["head"][0],
             output=scale * weights["output"],
+            direct=scale * DIRECT_GAIN * weights["direct"],
             offset=scale * weights["offset"],
         )
 

@@ -14,7 +14,7 @@ from molmill.models.graph.potential.interactions import DEGREE, INVARIANTS, KEPT
 from molmill.models.graph.potential.radial import WAVES
 from molmill.models.graph.weights import Weights
 
-MATRICES = ("mix", "hidden", "update", "send", "head")  # the stacks that Muon trains
+MATRICES = ("mix", "hidden", "update", "send")  # the stacks that Muon trains
 LARGE = ("element", "filter", "path")  # their entries are of the order of 1, so they take longer steps
 # A round has a matrix that mixes the channels for each of these degrees: of the atom's own features, of the two factors
 # of the products, and of the features that it keeps.
@@ -69,11 +69,11 @@ def initial_weights(shape: Shape, elements: int, seed: int) -> dict[str, Tensor]
         "filter": normal(WAVES, sum(shape.filter_counts) * channels),
         "mix": torch.cat(mixes),
         "path": normal(sum(shape.path_counts), 1, channels),
-        "hidden": matrices(1, rounds, scalars + INVARIANTS * channels, scalars),
+        "hidden": matrices(0.3, rounds, scalars + INVARIANTS * channels, scalars),
         "hidden_bias": torch.zeros(rounds, scalars),
         "update": matrices(0.3, rounds, scalars, scalars + KEPT_DEGREE * channels),
-        "head": matrices(1, 1, scalars, scalars),
         "output": normal(scalars) * 0.1 / scalars**0.5,
+        "direct": torch.zeros(elements, rounds * INVARIANTS * channels),
         "offset": torch.zeros(elements),
     }
 
