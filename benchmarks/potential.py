@@ -2,7 +2,8 @@
 
 MOLMILL_DATA=FOLDER python benchmarks/potential.py errors EFFORT SEEDS [SYSTEM ...] [--keep FOLDER]
 MOLMILL_DATA=FOLDER python benchmarks/potential.py dynamics SYSTEM MODEL
-make .venv-peers/installed && MOLMILL_DATA=FOLDER python benchmarks/potential.py mace SILICON_MODEL
+make .venv-peers/installed && MOLMILL_DATA=FOLDER python benchmarks/potential.py step SILICON_MODEL
+make .venv-peers/installed && MOLMILL_DATA=FOLDER python benchmarks/potential.py mace
 """
 
 import argparse
@@ -124,7 +125,7 @@ def ask_mace(*words):
     return json.loads(subprocess.check_output(command, stderr=subprocess.DEVNULL).splitlines()[-1])
 
 
-def show_mace(options):
+def show_step(options):
     with tempfile.TemporaryDirectory() as folder:
         atoms = bulk("Si", cubic=True).repeat(5)
         atoms.set_velocities(np.random.default_rng(0).normal(0, (units.kB * 600 / 28) ** 0.5, (len(atoms), 3)))
@@ -140,6 +141,8 @@ def show_mace(options):
         f"A step of 1,000 silicon atoms: {1000 * ours:.0f} ms, and MACE {1000 * theirs:.0f}: {theirs / ours:.1f} times"
     )
 
+
+def show_mace(options):
     training, test, _ = files("acetylacetone")
     with tempfile.TemporaryDirectory() as folder:
         theirs = ask_mace(train_mace(training, folder, options.seconds), test)
@@ -161,8 +164,10 @@ if __name__ == "__main__":
     command.add_argument("system", choices=["acetylacetone", "silicon"])
     command.add_argument("model")
     command.set_defaults(show=show_dynamics)
-    command = commands.add_parser("mace")
+    command = commands.add_parser("step")
     command.add_argument("model")
+    command.set_defaults(show=show_step)
+    command = commands.add_parser("mace")
     command.add_argument("--seconds", type=int, default=MACE_SECONDS)
     command.set_defaults(show=show_mace)
     options = parser.parse_args()

@@ -1,6 +1,7 @@
 """Potentials, from a study to dynamics. ASE's effective medium theory is the independent answer."""
 
 import warnings
+from dataclasses import replace
 
 import ase.io
 import numpy as np
@@ -72,6 +73,9 @@ def test_it_learns_the_forces_and_reports_them_by_element_and_the_energy_for_eac
     errors *= 1000 / np.array([len(frame) for frame in tested])
     assert metrics.mae["energy_per_atom", "all"] == pytest.approx(np.abs(errors).mean(), rel=1e-2)
     assert metrics.rmse["stress", "all"] < 0.3 * metrics.baseline_rmse["stress", "all"]
+
+    page = (results / "report.html").read_text()
+    assert "<td>energy_per_atom</td>" in page and "dipole" not in page
 
     of_first = rows[(rows.structure == rows.structure[0]) & (rows.target == "stress")]
     assert of_first.component.tolist() == ["xx", "yy", "zz", "yz", "xz", "xy"]
@@ -213,7 +217,7 @@ def test_init_finds_maces_names_and_a_virial_and_any_label_may_be_missing(tmp_pa
     assert np.corrcoef(rows.reference, rows.predicted)[0, 1] > 0.7
 
 
-def test_labels_with_the_wrong_sign_or_unit_are_caught(monkeypatch):
+def test_labels_with_the_wrong_sign_unit_or_order_are_caught(monkeypatch):
     structures = molmill.read(ALLOY)
     targets = [Target(name, per, task="potential") for name, per in [("energy", "structure"), ("forces", "atom")]]
     description = Description("graph", [*targets, Target("stress", task="potential")], [29, 79])
@@ -222,7 +226,11 @@ def test_labels_with_the_wrong_sign_or_unit_are_caught(monkeypatch):
         structures, targets[1], references, 200
     )  # which sees only the forces, so one serves for all
     monkeypatch.setattr(consistency, "_probe", lambda *_: probe)
-    consistency.check_labels(structures, description, references)
+    assert not consistency.check_labels(structures, description, references).any()
+    swapped = replace(structures, vector_fields={"stress": structures.vector_fields["stress"][:, [0, 1, 2, 4, 3, 5]]})
+    misplaced = consistency.check_labels(swapped, description, references)
+    [decision] = replace(probe, references=replace(references, misplaced_stress=misplaced)).decisions()
+    assert "the labels of yz and xz are not learned" in decision.choice
     faults = [("energy", -1, "Gradients"), ("energy", units.Bohr, "Give their units"), ("energy", 23.06, "their units")]
     for name, factor, cure in [*faults, ("stress", -1602, "opposite sign"), ("stress", 160.2, "GPa")]:
         wrong = structures[np.arange(len(structures))]

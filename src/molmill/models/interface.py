@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
+from molmill.decisions import Decision
 from molmill.models.description import Description
 from molmill.structures import Structures
 from molmill.training.examples import Examples
@@ -95,6 +96,9 @@ class PotentialPredictor(Predictor, Protocol):
 
     def for_one_run(self) -> "PotentialPredictor":
         """Return the same predictor for one moving structure. It may keep between calls what has not changed."""
+
+    def decisions(self) -> list[Decision]:
+        """Return what its training found out about the labels."""
 
 
 class LayeredPredictor(Predictor, Protocol):

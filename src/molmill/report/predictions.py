@@ -53,6 +53,7 @@ class Miss:
     reference: float
     predicted: float
     multiple: float  # of the target's MAE
+    component: str | None = None  # of a force or a stress
     name: str = ""
     detail: str = ""  # the structure's SMILES, or where it was read
 
@@ -88,6 +89,7 @@ def scan_predictions(
                         reference=row["reference"],
                         predicted=row["predicted"],
                         multiple=float(multiples[place]),
+                        component=row.get("component"),
                     )
                     worst.append(miss)
             worst = sorted(worst, key=lambda miss: -miss.multiple)[:WORST]

@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 
 from molmill.decisions import Decision
 from molmill.display import counted, error
 from molmill.errors import MolmillError
+from molmill.models.interface import PotentialPredictor
 from molmill.runtime.context import Context
 from molmill.runtime.facts import CurvePoint, EvaluateFacts
 from molmill.runtime.settings import EvaluateSettings
@@ -36,6 +38,9 @@ def run(context: Context) -> EvaluateFacts:
     cache = ModelCache(placement.device if placement else None)
     fits = calibrated(context, shards, fits, cache)
     tested = predict_test_structures(context, shards, fits, cache)
+    of_training = []
+    if description.is_potential:
+        of_training = cast(PotentialPredictor, cache.model_of(fits[0]).predictor).decisions()
     cache.clear()
 
     of_folds = [(receipt, shard) for receipt, shard in tested if fits[shard.fit].curve_size is None]
@@ -52,7 +57,7 @@ def run(context: Context) -> EvaluateFacts:
         subsets=[row for row in rows if row.group in SUBSETS],
         curve=_learning_curve(fits, [shard for _, shard in tested]),
         verdicts=_verdicts(settings.model, metrics, description.targets),
-        decisions=[*target_decisions(description.targets, settings.model), *failed_labels],
+        decisions=[*target_decisions(description.targets, settings.model), *of_training, *failed_labels],
     )
     write_model_files(context, shards, fits, of_folds, facts)
     return facts

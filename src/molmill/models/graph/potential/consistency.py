@@ -3,7 +3,12 @@
 A small network learns the forces alone, for a few seconds. The energies and stresses that follow from those are then
 compared with the labels. They must rise together, by the same amount. Forces do not fix the energy of one phase beside
 another, nor a pressure, so the comparison is of the differences between similar structures, and of the shear.
+
+Programs differ in the order of a stress's shear components, and a converter may well get that wrong. A component whose
+labels follow another one is left out of training, which is safe whatever it really holds.
 """
+
+from itertools import permutations
 
 import numpy as np
 
@@ -27,23 +32,28 @@ PROBE_STEPS = (200, 1500)  # what the short probe finds may be its own error, so
 FEWEST_DIFFERENCES = 20
 SIMILAR_VOLUME = 0.02  # the share by which the volumes of two similar structures may differ
 AGREEMENT = 0.8  # the share of the ratios that must lie on the wrong side to prove a fault
+MISPLACED_SHARE = 0.7  # of the stresses in which a component must be nearer to another one than to its own
 TOLERATED_RATIO = 1.5  # the nearest units, bohr and Å, differ by 1.89
 
 
-def check_labels(sample: Structures, description: Description, references: References) -> None:
-    """Raise if some training structures prove that the labels' signs or units do not go together."""
+def check_labels(sample: Structures, description: Description, references: References) -> np.ndarray:
+    """Raise if some training structures prove that the labels' signs or units do not go together.
+
+    Return a (6,) mask of the stress's components that are in the wrong place.
+    """
+    none_misplaced = np.zeros(6, bool)
     targets = {target.name: target for target in description.targets}
     if FORCES not in targets or len(targets) == 1:
-        return
+        return none_misplaced
     has_forces = sample.sum_by_structure(~np.isnan(targets[FORCES].labels(sample)[:, 0])) > 0
     sample = sample[has_forces & ~sample.free_atoms]
     if len(sample) < 2:
-        return
+        return none_misplaced
     for steps in PROBE_STEPS:
         expected = _probe(sample, targets[FORCES], references, steps).predict(sample).values
         fault = _first_fault(sample, targets, expected)
         if not fault:
-            return
+            return _misplaced(targets[STRESS].labels(sample), expected[STRESS]) if STRESS in targets else none_misplaced
     raise MolmillError(fault)
 
 
@@ -63,8 +73,7 @@ def _wrong_ratio(labels: np.ndarray, expected: np.ndarray) -> float | None:
 
     Only the half in which both are largest is taken, as the probe's own errors hide the rest.
     """
-    sizes = np.nan_to_num(np.abs(labels * expected))
-    largest = np.argsort(-sizes)[: np.count_nonzero(sizes) // 2]
+    largest = _larger_half(np.abs(labels * expected))
     if len(largest) < FEWEST_DIFFERENCES:
         return None
     ratios = labels[largest] / expected[largest]
@@ -72,6 +81,24 @@ def _wrong_ratio(labels: np.ndarray, expected: np.ndarray) -> float | None:
     wrong_sides = ratios < 0, (ratios > 0) & (ratios < 1 / margin), ratios > margin
     is_proven = any(side.mean() >= AGREEMENT for side in wrong_sides)
     return usual if is_proven and not 1 / TOLERATED_RATIO < usual < TOLERATED_RATIO else None
+
+
+def _misplaced(labels: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    """Each two shear components are compared on the half of the (structures, 6) stresses in which they differ most."""
+    misplaced = np.zeros(6, bool)
+    for own, other in permutations(range(3, 6), 2):
+        gaps = np.where(np.isnan(labels[:, own]), 0, np.abs(expected[:, own] - expected[:, other]))
+        rows = _larger_half(gaps)
+        misses = np.abs(labels[rows, own, None] - expected[rows])
+        if len(rows) >= FEWEST_DIFFERENCES:
+            misplaced[own] |= np.mean(misses[:, other] < misses[:, own]) >= MISPLACED_SHARE
+    return misplaced
+
+
+def _larger_half(sizes: np.ndarray) -> np.ndarray:
+    """Return the indices of the larger half of the sizes that are neither 0 nor NaN."""
+    known = np.nan_to_num(sizes)
+    return np.argsort(-known)[: np.count_nonzero(known) // 2]
 
 
 def _in_words(ratio: float, target: Target, forces: str) -> str:

@@ -39,7 +39,7 @@ class Labels:
         given = {target.name: target.labels(structures) for target in targets}
         energies = given.get(ENERGY, np.nan) - references.baseline(structures)
         forces = given.get(FORCES, np.full_like(structures.positions, np.nan))
-        stresses = given.get(STRESS, np.full((len(structures), 6), np.nan))
+        stresses = np.where(references.misplaced_stress, np.nan, given.get(STRESS, np.nan))
         strain_slopes = as_tensors(stresses * volumes(structures)[:, None])
         return cls(*(torch.from_numpy(own).float() for own in (energies, forces, strain_slopes, structures.sizes)))
 
@@ -59,8 +59,8 @@ def loss_and_errors(
     ]
     loss, errors = torch.zeros(()), torch.zeros(2, len(QUANTITIES))
     for place, (weight, differences, atoms) in enumerate(terms):
-        is_known = ~differences.isnan().any(1)
-        squares, atoms = differences[is_known].square().sum(1), atoms[is_known]
+        is_known = ~differences.isnan().all(1)
+        squares, atoms = differences[is_known].nan_to_num().square().sum(1), atoms[is_known]
         loss = loss + weight * (squares + (USUAL_RANGE * recent_errors[place] * atoms).square()).sqrt().sum()
         errors[0, place], errors[1, place] = (squares.detach().sqrt() / atoms).sum(), len(atoms)
     return loss, errors

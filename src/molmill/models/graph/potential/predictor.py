@@ -4,12 +4,14 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from molmill.decisions import Decision
 from molmill.descriptors.neighbours import too_crowded
 from molmill.elements import SYMBOLS
 from molmill.models.graph.potential import repulsion
@@ -20,7 +22,7 @@ from molmill.models.graph.potential.references import References
 from molmill.models.graph.potential.weights import check_weights
 from molmill.models.graph.weights import Weights, members_in
 from molmill.models.interface import Estimates, State
-from molmill.quantities import ENERGY, FORCES, STRESS, voigt, volumes
+from molmill.quantities import COMPONENTS, ENERGY, FORCES, STRESS, voigt, volumes
 from molmill.structures import Structures
 
 MAX_ATOMS = 200_000  # of a structure, whose gradients are all in memory at once
@@ -68,6 +70,16 @@ class Potential:
     def for_one_run(self) -> "Potential":
         """Return the same potential for one moving structure, whose list of pairs it keeps between calls."""
         return Potential(self.references, self.members, ReusedPairs())
+
+    def decisions(self) -> list[Decision]:
+        """Say which components of the stress it did not learn from, if there are any."""
+        names = list(compress(COMPONENTS[STRESS], self.references.misplaced_stress))
+        choice = f"the labels of {' and '.join(names)} are not learned, and they inflate the stress's test errors"
+        evidence = (
+            "in most training structures each matches another shear component of the stress that the forces imply, so "
+            f"they are not in ASE's order: {', '.join(COMPONENTS[STRESS])}"
+        )
+        return [Decision("order of the stress", choice, evidence, "data.path")] if names else []
 
     def refusals(self, structures: Structures) -> dict[int, str]:
         """Refuse a structure with too many atoms, or too many neighbours."""

@@ -38,6 +38,7 @@ class References:
     state_energies: np.ndarray  # (3,) the baseline's terms for `Structures.electronic_states`
     states: np.ndarray  # (distinct, 3) the electronic states seen
     closest: np.ndarray  # (elements, elements) the shortest distance seen in Å, or the cutoff
+    misplaced_stress: np.ndarray  # (6,) a mask of the components that are not learned; see `consistency`
 
     def state(self) -> dict[str, np.ndarray]:
         """Return its arrays, under the names that a model file has for them."""
@@ -91,6 +92,7 @@ def fit_references(
         state_energies=coefficients[-3:],
         states=states,
         closest=np.minimum(closest, closest.T),
+        misplaced_stress=np.zeros(6, bool),
     )
 
 

@@ -1,7 +1,7 @@
 """Training the members of a potential, each from its own seed."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -50,11 +50,10 @@ class Member:
         return min(self.batch, self.schedule.batch_atoms // ATOMS_WORTH_A_CORE)
 
     def train(self, examples: Examples[Structures], session: loop.Session) -> State:
-        """Return this member's part of the model's state. The first checks the labels, and adds what all share."""
+        """Return this member's part of the model's state. The first member also gives what they all share."""
         sample = evenly_spaced(examples, math.ceil(SAMPLE_ATOMS * len(examples) / self.atoms))
         references = fit_references(examples, sample, self.description, self.cutoff)
-        if self.number == 0:
-            check_labels(sample, self.description, references)
+        references = replace(references, misplaced_stress=check_labels(sample, self.description, references))
 
         batches = Batches(examples, self.batch, self.seed)
         pairs_per_atom = len(find_pairs(sample, references.cutoff).firsts) / len(sample.numbers)
