@@ -194,6 +194,7 @@ def test_a_potentials_gradient_is_the_slope_of_its_loss():
 
     for name, gradient in learner.gradients(0)[1].items():
         if gradient.any():
-            step = 0.02 * gradient / gradient.norm()
+            length = min(0.02, 0.1 / gradient.norm().item())
+            step = length * gradient / gradient.norm()
             ahead, behind = (loss(learner.weights | {name: learner.weights[name] + own}) for own in (step, -step))
-            assert (ahead - behind) / 0.04 == pytest.approx(gradient.norm().item(), rel=0.05), name
+            assert (ahead - behind) / (2 * length) == pytest.approx(gradient.norm().item(), rel=0.05), name
