@@ -19,9 +19,11 @@ import yaml
 from ase import units
 from ase.build import bulk
 from ase.md.langevin import Langevin
+from ase.md.velocitydistribution import Stationary
 from ase.md.verlet import VelocityVerlet
-from ase.neighborlist import natural_cutoffs, neighbor_list
+from ase.neighborlist import build_neighbor_list
 from measure import MOLMILL, PEERS, ROOT, data, run, timed
+from scipy.sparse.csgraph import connected_components
 
 import molmill
 
@@ -88,25 +90,28 @@ def show_dynamics(options):
     thermostat = Langevin(
         atoms, step * units.fs, temperature_K=kelvin, friction=0.01 / units.fs, fixcm=False, rng=random
     )
+    totals = []
+    thermostat.attach(lambda: totals.append(atoms.get_total_energy()))
     thermostat.run(round(2000 / step))
+    # One small molecule's energy swings widely under a thermostat, so the run is given the mean for its temperature.
+    Stationary(atoms)
+    kinetic = np.mean(totals[len(totals) // 4 :]) - atoms.get_potential_energy()
+    atoms.set_velocities(atoms.get_velocities() * (kinetic / atoms.get_kinetic_energy()) ** 0.5)
 
-    start, samples, dynamics = atoms.positions.copy(), [], VelocityVerlet(atoms, step * units.fs)
-    radii = natural_cutoffs(atoms, mult=1.3)
+    samples, dynamics = [], VelocityVerlet(atoms, step * units.fs)
 
     def sample():
-        firsts, seconds, distances = neighbor_list("ijd", atoms, radii)
-        heavy_bonds = np.count_nonzero((atoms.numbers[firsts] > 1) & (atoms.numbers[seconds] > 1)) / 2
-        loose_atoms = len(atoms) - len(set(firsts))
-        samples.append((atoms.get_total_energy(), atoms.get_temperature(), distances.min(), heavy_bonds, loose_atoms))
+        distances = atoms.get_all_distances(mic=True) + np.diag(np.full(len(atoms), np.inf))
+        nearest = distances.min(axis=1)
+        samples.append((atoms.get_total_energy(), atoms.get_temperature(), nearest.min(), nearest.max()))
 
     dynamics.attach(sample, interval=round(20 / step))
     dynamics.run(round(20_000 / step))
-    totals, temperatures, shortest, bonds, loose = np.array(samples).T
+    totals, temperatures, shortest, longest = np.array(samples).T
     drift = 1000 * (totals[-50:].mean() - totals[:50].mean()) / len(atoms)
-    travelled = np.linalg.norm(atoms.positions - start, axis=1).mean()
     print(f"{options.system} at {temperatures.mean():.0f} K drifts by {drift:.4f} meV an atom")
-    print(f"Shortest distance {shortest.min():.2f} Å; {bonds.min():.0f} to {bonds.max():.0f} bonds of heavy atoms")
-    print(f"At most {loose.max():.0f} atoms without a bond; the mean atom has moved {travelled:.1f} Å")
+    print(f"Each atom's nearest neighbour stays between {shortest.min():.2f} and {longest.max():.2f} Å")
+    print(f"It ends as {connected_components(build_neighbor_list(atoms).get_connectivity_matrix())[0]} fragment(s)")
 
 
 def train_mace(file, folder, seconds):

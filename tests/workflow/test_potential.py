@@ -112,6 +112,11 @@ def test_a_free_atom_has_the_energy_that_the_data_gives(model, symbol):
     )
 
 
+def test_an_empty_batch_gives_empty_arrays(model):
+    assessed = model.assess(molmill.Structures.concatenate([]))
+    assert [assessed.upper[name].shape for name in ("energy", "forces", "stress")] == [(0,), (0, 3), (0, 6)]
+
+
 def test_a_force_and_its_slope_reach_zero_at_the_cutoff(model):
     cutoff, depths = model.predictor.references.cutoff, np.array([-0.01, 0.005, 0.01, 0.02])
     chains = [Atoms("CuAuCuAu", [[-2.5, 0, 0], [0, 0, 0], [gap, 0, 0], [gap + 2.5, 0, 0]]) for gap in cutoff - depths]

@@ -49,6 +49,7 @@ def potential_targets(found: Survey) -> list[str]:
     It raises if the names leave a choice, as with a reference's forces beside those of an older potential.
     """
     energies = [name for name, about in found.properties.items() if about.per == "structure" and is_energy(name)]
+    energies = [name for name in energies if not re.search(r"(?i)kinetic|per[_ -]?atom", name)]
     forces = [name for name in found.vectors if name in found.atom_vectors and quantity_of(name) == FORCES]
     tensors = [name for name in found.vectors if name not in found.atom_vectors and quantity_of(name) == STRESS]
     if not forces:
